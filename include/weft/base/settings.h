@@ -1,0 +1,35 @@
+// What the user can set, through variables with the prefix OFI_NCCL_. The table in settings.cc
+// gives each field its name, range and description.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace weft {
+
+enum class Protocol : uint8_t { automatic, rdma, sendrecv };
+
+struct Settings {
+  Protocol protocol = Protocol::automatic;
+  int64_t force_num_rails = 0;    // 0 to 4; 0 follows the topology
+  int64_t only_rail = -1;         // -1 to 3; each device keeps this rail alone
+  int64_t eager_max_size = 8192;  // -1 (off) to 65536
+  int64_t min_stripe_size = 128 << 10;
+  int64_t cq_size = 12288;      // 1024 or more
+  int64_t max_workers = 32;     // per device; further communicators share endpoints
+  int64_t peer_timeout_s = 60;  // 0 turns it off
+  std::string exclude_tcp_if = "lo,docker0";
+  bool mr_cache_disable = false;
+  bool disable_native_rdma_check = false;
+  bool disable_dmabuf = false;
+  bool disable_gdr = false;
+  bool rail_failover = false;
+  bool abort_on_error = false;
+  bool strict = false;
+  bool stats = true;
+};
+
+// Reads the environment. A bad value keeps the default, with a warning.
+Settings read_settings();
+
+}  // namespace weft

@@ -1,0 +1,28 @@
+// Shows one worker's records to other processes of the same user.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "weft/stats/records.h"
+
+namespace weft::stats {
+
+// One thread at a time. After the constructor, nothing allocates, blocks or throws.
+class Publisher {
+ public:
+  // Returns null, after one line in the log, where the system offers no way to publish.
+  static std::unique_ptr<Publisher> open(const std::string& device);
+  ~Publisher();
+
+  // A snapshot is begin(), any number of add(), then commit(). Readers see whole snapshots only.
+  // Cache figures are those of the device, which its workers share.
+  void begin(uint64_t now_ms, uint64_t cache_hits, uint64_t cache_misses);
+  void add(const RailRecord& rail);
+  void add(const PeerRecord& peer);
+  void add(const WaitRecord& wait);
+  void commit();
+};
+
+}  // namespace weft::stats
