@@ -1,0 +1,4 @@
+libweft_a_SOURCES += \
+  include/weft/stats/layout.h \
+  include/weft/stats/publisher.h src/stats/publisher.cc \
+  include/weft/stats/records.h

@@ -9,12 +9,18 @@
 
 namespace weft::stats {
 
+struct Segment;
+struct SnapshotSlot;
+
 // One thread at a time. After the constructor, nothing allocates, blocks or throws.
+// In a forked child every call does nothing.
 class Publisher {
  public:
   // Returns null, after one line in the log, where the system offers no way to publish.
   static std::unique_ptr<Publisher> open(const std::string& device);
   ~Publisher();
+  Publisher(const Publisher&) = delete;
+  Publisher& operator=(const Publisher&) = delete;
 
   // A snapshot is begin(), any number of add(), then commit(). Readers see whole snapshots only.
   // Cache figures are those of the device, which its workers share.
@@ -23,6 +29,21 @@ class Publisher {
   void add(const PeerRecord& peer);
   void add(const WaitRecord& wait);
   void commit();
+
+ private:
+  explicit Publisher(const std::string& device);
+  void map_segment();
+
+  // Closes the memfd, also when the constructor throws.
+  struct Descriptor {
+    ~Descriptor();
+    int fd = -1;
+  };
+
+  const int owner_pid_;
+  Descriptor file_;
+  Segment* segment_ = nullptr;
+  SnapshotSlot* slot_ = nullptr;  // null outside a snapshot
 };
 
 }  // namespace weft::stats

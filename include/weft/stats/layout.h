@@ -1,0 +1,69 @@
+// The memory that a Publisher shares with its readers: a sealed memfd, found through /proc/PID/fd.
+// That gives access to the process's user and to root alone, and leaves nothing after a crash.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "weft/stats/records.h"
+
+namespace weft::stats {
+
+constexpr char kSegmentName[] = "weft-stats";
+constexpr uint64_t kSegmentMagic = 0x5441545354464557;  // "WEFTSTAT"
+constexpr uint32_t kLayoutVersion = 1;
+
+constexpr size_t kMaxRails = 4;
+constexpr size_t kMaxPeers = 65536;
+constexpr size_t kMaxWaits = 65536;
+
+// Written once, before `magic`.
+struct Identity {
+  uint32_t pid;     // as the process sees it; a forked child holds the descriptor under another
+  uint32_t worker;  // never reused within the process
+  char host[72];
+  char device[64];
+};
+
+template <typename Record, size_t kCapacity>
+struct RecordList {
+  uint32_t count;
+  uint32_t omitted;  // records that found no room
+  Record records[kCapacity];
+};
+
+struct SnapshotHead {
+  uint64_t now_ms;   // on the clock of the records
+  uint64_t wall_ms;  // CLOCK_REALTIME, which a reader in another time namespace shares
+  uint64_t cache_hits;
+  uint64_t cache_misses;
+};
+
+struct SnapshotSlot {
+  SnapshotHead head;
+  RecordList<RailRecord, kMaxRails> rails;
+  RecordList<PeerRecord, kMaxPeers> peers;
+  RecordList<WaitRecord, kMaxWaits> waits;
+};
+
+// Snapshot n, counted from 1, is in slots[n % 2], so a writer that stops halfway leaves the last
+// one whole. A copy of snapshot n is good if `begun` is still at most n + 1 afterwards.
+// Pages that no record has reached take no memory.
+struct Segment {
+  std::atomic<uint64_t> magic;  // `magic` and `version` keep their places in every version
+  uint32_t version;
+  Identity identity;
+  std::atomic<uint64_t> begun;
+  std::atomic<uint64_t> committed;
+  SnapshotSlot slots[2];
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free && std::is_standard_layout_v<Segment>);
+static_assert(sizeof(RailRecord) == 128 && sizeof(PeerRecord) == 136 && sizeof(WaitRecord) == 88,
+              "a change to a record needs a new kLayoutVersion");
+
+uint64_t wall_clock_ms();
+
+}  // namespace weft::stats
