@@ -1,17 +1,20 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir) \
-  $(FABRIC_CPPFLAGS) $(HWLOC_CPPFLAGS) $(CUDA_CPPFLAGS)
-AM_CXXFLAGS = -std=c++20 -fPIC -fvisibility=hidden -pthread -Wall -Wextra -Wshadow
+  $(FABRIC_CPPFLAGS) $(HWLOC_CPPFLAGS) $(CUDA_CPPFLAGS) $(CATCH_CPPFLAGS)
+AM_CXXFLAGS = -std=c++20 -fPIC -fvisibility=hidden -pthread -Wall -Wextra -Wshadow \
+  $(WERROR_CXXFLAGS)
 
 # Each folder's Makefile.inc adds to these.
 bin_PROGRAMS =
+noinst_PROGRAMS =
 check_PROGRAMS =
 check_LIBRARIES =
 noinst_HEADERS =
 EXTRA_DIST = LICENSE README.md
 CLEANFILES =
 TESTS =
+AM_TESTS_ENVIRONMENT =
 
 # What the plugin and the tool share: everything below the transport.
 noinst_LIBRARIES = libweft.a

@@ -1,0 +1,12 @@
+if HAVE_CATCH
+check_LIBRARIES += libcatchmain.a
+libcatchmain_a_SOURCES = tests/support/catch.h tests/support/catch_main.cc
+
+# Catch2 itself takes several times as long to compile with optimisation or sanitizers.
+tests/support/catch_main.$(OBJEXT): override CXXFLAGS += -O0 -g0 -fno-sanitize=all
+else
+check-local:
+	@echo "The tests need Catch2 2.13 or 3. Install it and run configure again." >&2; exit 1
+endif
+
+# One line for each folder of tests.
