@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace weft {
 
@@ -27,9 +28,27 @@ struct Settings {
   bool abort_on_error = false;
   bool strict = false;
   bool stats = true;
+  double net_latency_us = -1;  // negative follows the instance
+  bool disable_gdr_required_check = false;
+  bool skip_nics_without_gpu = false;
+  std::string force_product_name;
 };
 
 // Reads the environment. A bad value keeps the default, with a warning.
 Settings read_settings();
+
+// The same, but appends the warnings to `complaints` instead of logging them.
+Settings read_settings(std::vector<std::string>& complaints);
+
+// One row of the table, in words.
+struct SettingDescription {
+  std::string variable;  // "OFI_NCCL_PROTOCOL"
+  std::string allowed;
+  std::string value;
+  std::string description;
+};
+
+// Every setting, with its value in `settings`.
+std::vector<SettingDescription> describe_settings(const Settings& settings = {});
 
 }  // namespace weft
