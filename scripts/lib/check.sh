@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154  # common.sh sets $root
+# Running "make check" and reporting on it. Source it after common.sh.
+
+# Debian 12 has promtool only in the package of the server, which installing would start.
+want_promtool() {
+  if is_present promtool || ! is_present apt-get; then return; fi
+  local tools=$root/build/tools
+  say "unpacking promtool into $tools"
+  mkdir -p "$tools/bin"
+  (
+    cd "$tools" &&
+      { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null &&
+      dpkg-deb --fsys-tarfile prom*.deb | tar -x -C bin --strip-components=3 ./usr/bin/promtool &&
+      rm prom*.deb
+  ) || say "going on without promtool"
+}
+
+# check_in DIR [PATTERN...]: ends with the line "N passed, N failed".
+check_in() {
+  local dir=$1 status=0 selection=() tests
+  shift
+  if (($#)); then
+    # shellcheck disable=SC2016  # for make to expand
+    tests=$(make_value "$dir" '$(TESTS)' | grep -F "${@/#/-e}") || die "no test matches: $*"
+    selection=(TESTS="${tests//$'\n'/ }")
+  fi
+
+  rm -f "$dir/test-suite.log"
+  make_in "$dir" check "${selection[@]}" || status=$?
+  [[ -f $dir/test-suite.log ]] || die "the tests did not build"
+
+  # The summary holds the whole log of each test that failed or was skipped, hence the reasons.
+  sed -n '/^\(FAIL\|SKIP\|ERROR\|XPASS\): /,$p' "$dir/test-suite.log"
+  awk '/^\.\. contents/ { exit }
+       /^# (PASS|XFAIL):/ { passed += $3 }
+       /^# (FAIL|XPASS|ERROR):/ { failed += $3 }
+       /^# SKIP:/ { skipped += $3 }
+       END { printf "%d passed, %d failed%s\n", passed, failed, skipped ? ", " skipped " skipped" : "" }' \
+    "$dir/test-suite.log"
+  return "$status"
+}
