@@ -1,0 +1,8 @@
+# Drives any net plugin as NCCL does, for the tool and the tests. Link libweft.a after it.
+noinst_LIBRARIES += libweftdriver.a
+libweftdriver_a_SOURCES = \
+  src/driver/buffer.h src/driver/buffer.cc \
+  src/driver/log_capture.h src/driver/log_capture.cc \
+  src/driver/net.h src/driver/net.cc
+libweftdriver_a_CPPFLAGS = $(AM_CPPFLAGS) \
+  -DWEFT_LIBDIR_FROM_BINDIR="\"$$(realpath -ms --relative-to='$(bindir)' '$(libdir)')\""

@@ -1,0 +1,50 @@
+// Memory to hand to a plugin, on the host or on a GPU. The CUDA driver is opened on first use.
+#pragma once
+
+#include <cstddef>
+
+#include "weft/nccl/abi.h"
+
+namespace weft::driver {
+
+// The values are the `type` of a registration.
+enum class Memory : int { host = nccl::kHostMemory, cuda = nccl::kCudaMemory };
+
+// Binds the calling thread to a GPU, as NCCL does with its proxy threads. Throws Error if there
+// is no driver or no such GPU.
+void use_gpu(int gpu);
+
+// The number of GPUs, which is 0 without a working driver.
+int gpu_count();
+
+// Whole pages. Host memory starts as zeros; GPU memory holds anything. Every call throws Error
+// on failure, and a call on GPU memory binds the calling thread to that GPU.
+class Buffer {
+ public:
+  explicit Buffer(size_t size, Memory memory = Memory::host, int gpu = 0);
+  Buffer(Buffer&& other) noexcept;
+  Buffer& operator=(Buffer&&) = delete;
+  ~Buffer();
+
+  std::byte* data() const { return data_; }  // the CPU cannot follow it into GPU memory
+  size_t size() const { return size_; }
+  Memory memory() const { return memory_; }
+  int type() const { return static_cast<int>(memory_); }
+
+  void write(size_t offset, const void* from, size_t size);
+  void read(size_t offset, void* to, size_t size) const;
+
+  // A DMA-BUF descriptor for all of a GPU buffer, which the caller closes; -1 if there is none.
+  int export_dmabuf() const;
+
+ private:
+  size_t mapped_size() const;
+  void check_range(size_t offset, size_t size) const;
+
+  std::byte* data_ = nullptr;
+  size_t size_;
+  Memory memory_;
+  int gpu_;
+};
+
+}  // namespace weft::driver
