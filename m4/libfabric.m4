@@ -22,7 +22,7 @@ AC_DEFUN([WEFT_LIBFABRIC], [
     [AC_MSG_ERROR([--with-libfabric needs an absolute path, not $with_libfabric])])
 
   WEFT_INCLUDE_FLAG([FABRIC_CPPFLAGS], [$with_libfabric])
-  weft_fabric_libdir=
+  weft_fabric_libdir= FABRIC_LIBS=-lfabric
   AS_IF([test -n "$FABRIC_CPPFLAGS"], [
     for weft_dir in lib64 lib "lib/$host_cpu-linux-gnu"; do
       AS_IF([test -e "$with_libfabric/$weft_dir/libfabric.so"],
@@ -30,14 +30,14 @@ AC_DEFUN([WEFT_LIBFABRIC], [
     done
     AS_IF([test -z "$weft_fabric_libdir"],
       [AC_MSG_ERROR([no libfabric.so in $with_libfabric/lib or $with_libfabric/lib64])])
-    FABRIC_LIBS="-L$weft_fabric_libdir -Wl,-rpath-link,$weft_fabric_libdir"
+    # By path: -L would also offer the linker whatever libstdc++ the prefix holds.
+    FABRIC_LIBS="-Wl,-rpath-link,$weft_fabric_libdir $weft_fabric_libdir/libfabric.so"
   ])
   AS_CASE([$with_libfabric_runpath],
     [yes], [with_libfabric_runpath=$weft_fabric_libdir],
     [no], [with_libfabric_runpath=])
   AS_IF([test -n "$with_libfabric_runpath"],
     [FABRIC_LIBS="$FABRIC_LIBS -Wl,--enable-new-dtags,-rpath,$with_libfabric_runpath"])
-  FABRIC_LIBS="$FABRIC_LIBS -lfabric"
 
   WEFT_FIND_HEADER([rdma/fabric.h], [$FABRIC_CPPFLAGS], [],
     [AC_MSG_ERROR([libfabric's headers are missing. Install libfabric-dev (libfabric-devel with dnf), or pass --with-libfabric=PREFIX.])])
