@@ -1,0 +1,127 @@
+#include "cli/launch/group.h"
+
+#include <algorithm>
+
+#include "weft/base/text.h"
+
+namespace weft::launch {
+namespace {
+
+// The first byte of a message.
+constexpr char kData = 'D';
+constexpr char kAlive = 'A';
+constexpr char kFailed = 'F';
+
+constexpr double kAliveSeconds = 0.25;
+// Lets a rank that watches its own work report a stall first, since it knows the cause.
+constexpr double kGraceSeconds = 2;
+
+}  // namespace
+
+Group::Group(int rank, std::vector<std::string> hosts, std::vector<Channel> channels,
+             double timeout_s)
+    : rank_(rank), hosts_(std::move(hosts)), timeout_s_(timeout_s) {
+  for (int other = rank == 0 ? 1 : 0; other < static_cast<int>(channels.size()); ++other) {
+    peers_.push_back({other, std::move(channels[other]), {}, now_s()});
+  }
+}
+
+std::string Group::describe(int rank) const {
+  return format("rank %d (%s)", rank, host(rank).c_str());
+}
+
+int Group::local_rank() const {
+  return static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + rank_, host(rank_)));
+}
+
+int Group::local_size() const {
+  return static_cast<int>(std::count(hosts_.begin(), hosts_.end(), host(rank_)));
+}
+
+std::vector<std::string> Group::all_gather(const std::string& mine) {
+  if (rank_ != 0) {
+    send(peers_[0], kData, mine);
+    return unpack(receive_from_all()[0]);
+  }
+  std::vector<std::string> all = receive_from_all();
+  all.insert(all.begin(), mine);
+  const std::string packed = pack(all);
+  for (Peer& peer : peers_) send(peer, kData, packed);
+  return all;
+}
+
+std::vector<std::string> Group::all_to_all(const std::vector<std::string>& to_each) {
+  // The other ranks send one message and unpack the answer, just as they do to gather.
+  if (rank_ != 0) return all_gather(pack(to_each));
+
+  std::vector<std::vector<std::string>> rows{to_each};
+  for (const std::string& packed : receive_from_all()) rows.push_back(unpack(packed));
+  const auto column = [&rows](int rank) {
+    std::vector<std::string> items;
+    items.reserve(rows.size());
+    for (const auto& row : rows) items.push_back(row.at(rank));
+    return items;
+  };
+  for (Peer& peer : peers_) send(peer, kData, pack(column(peer.rank)));
+  return column(0);
+}
+
+void Group::keep_alive() {
+  const double now = now_s();
+  if (now - spoke_at_s_ < kAliveSeconds) return;
+  spoke_at_s_ = now;
+  for (Peer& peer : peers_) {
+    read_from(peer);
+    send(peer, kAlive, {});
+  }
+}
+
+void Group::announce_failure(const std::string& message) {
+  for (Peer& peer : peers_) peer.channel.send(kFailed + message, 0);
+}
+
+std::vector<std::string> Group::receive_from_all() {
+  const double start_s = now_s();
+  for (;;) {
+    std::vector<int> awaited;
+    for (Peer& peer : peers_) {
+      read_from(peer);
+      if (!peer.inbox.empty()) continue;
+      if (now_s() - std::max(start_s, peer.heard_at_s) > timeout_s_ + kGraceSeconds) {
+        throw GroupError(
+            format("%s has not answered for %g s", describe(peer.rank).c_str(), timeout_s_), false);
+      }
+      awaited.push_back(peer.channel.fd());
+    }
+    if (awaited.empty()) break;
+    keep_alive();
+    // keep_alive may have taken in the very message that is awaited.
+    const auto waiting = std::count_if(peers_.begin(), peers_.end(),
+                                       [](const Peer& peer) { return peer.inbox.empty(); });
+    if (static_cast<size_t>(waiting) == awaited.size()) wait_for_input(awaited, kAliveSeconds);
+  }
+  std::vector<std::string> messages;
+  for (Peer& peer : peers_) {
+    messages.push_back(std::move(peer.inbox.front()));
+    peer.inbox.pop_front();
+  }
+  return messages;
+}
+
+// A failure to send is left for the next read to explain: the peer may have said why it left.
+void Group::send(Peer& peer, char kind, const std::string& payload) {
+  peer.channel.send(kind + payload, timeout_s_);
+}
+
+void Group::read_from(Peer& peer) {
+  while (const std::optional<std::string> message = peer.channel.receive()) {
+    peer.heard_at_s = now_s();
+    if (message->starts_with(kFailed)) throw GroupError(message->substr(1), true);
+    if (message->starts_with(kData)) peer.inbox.push_back(message->substr(1));
+  }
+  if (peer.channel.closed() && peer.inbox.empty()) {
+    throw GroupError(describe(peer.rank) + " has died or lost its connection", false);
+  }
+}
+
+}  // namespace weft::launch

@@ -1,0 +1,139 @@
+#include "cli/launch/launch.h"
+
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "cli/launch/environment.h"
+#include "cli/launch/rendezvous.h"
+#include "weft/base/text.h"
+
+namespace weft::launch {
+namespace {
+
+using Body = std::function<int(Group&)>;
+
+// Rank 0 holds a socket for each rank.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int run_body(const char* command, Group& group, const Body& body) {
+  std::string failure;
+  bool print = true;
+  try {
+    int status = body(group);
+    // A launcher ends the job at the first bad exit, so nobody leaves before rank 0 has printed.
+    fflush(stdout);
+    for (const std::string& each : group.all_gather(to_bytes(status))) {
+      status = std::max(status, from_bytes<int>(each));
+    }
+    return status;
+  } catch (const GroupError& error) {
+    failure = error.what();
+    // Hosts may have separate logs, so each says once why it stopped.
+    const std::string& host = group.host(group.rank());
+    print = !error.relayed() ||
+            (group.local_rank() == 0 && failure.find("(" + host + ")") == std::string::npos);
+  } catch (const std::exception& error) {
+    failure = group.describe(group.rank()) + ": " + error.what();
+  }
+  show_progress(group, "");
+  fflush(stdout);
+  if (print) fprintf(stderr, "weft %s: %s\n", command, failure.c_str());
+  group.announce_failure(failure);
+  return cli::kFailure;
+}
+
+int run_here(const char* command, const Options& options, const Body& body) {
+  const std::vector<std::string> hosts(options.ranks, this_host());
+  std::vector<Channel> channels(1);
+  std::vector<pid_t> children;
+  for (int rank = 1; rank < options.ranks; ++rank) {
+    std::pair<Channel, Channel> ends = Channel::make_pair();
+    channels.push_back(std::move(ends.first));
+    children.push_back(fork_child([&] {
+      channels.clear();
+      channels.push_back(std::move(ends.second));
+      Group group(rank, hosts, std::move(channels), options.timeout_s);
+      return run_body(command, group, body);
+    }));
+  }
+  Group group(0, hosts, std::move(channels), options.timeout_s);
+  const int status = run_body(command, group, body);
+  const double deadline_s = now_s() + 2;
+  for (const pid_t child : children) reap(child, deadline_s - now_s());
+  return status;
+}
+
+}  // namespace
+
+void add_options(Options& options, std::vector<cli::Option>& list) {
+  list.push_back({"--rendezvous", &options.rendezvous,
+                  "Rank 0's HOST, HOST:PORT or :PORT, in place of what the launcher implies"});
+  list.push_back({"--timeout",
+                  &options.timeout_s,
+                  "Seconds to wait for a missing rank or for work that makes no progress",
+                  {},
+                  0.1,
+                  86400});
+}
+
+int run_ranks(const char* command, const Options& options, const Body& body) {
+  allow_many_descriptors();
+  const std::optional<Placement> placement = find_placement();
+  if (!placement || placement->size == 1) return run_here(command, options, body);
+  Group group = meet(*placement, options.rendezvous, options.timeout_s);
+  return run_body(command, group, body);
+}
+
+pid_t fork_child(const std::function<int()>& body) {
+  fflush(nullptr);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw Error(Status::system_error, format("cannot fork: %s", strerror(errno)));
+  if (child > 0) return child;
+
+  int status = cli::kFailure;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    if (getppid() == parent) status = body();
+  } catch (const std::exception& error) {
+    fprintf(stderr, "weft: %s\n", error.what());
+  }
+  exit(status);  // not _exit: a plugin tidies up in its destructors
+}
+
+int reap(pid_t child, double timeout_s) {
+  int status = 0;
+  for (const double deadline_s = now_s() + timeout_s; now_s() < deadline_s;) {
+    if (waitpid(child, &status, WNOHANG) != 0) return status;
+    wait_for_input({}, 0.002);
+  }
+  kill(child, SIGKILL);
+  waitpid(child, &status, 0);
+  return status;
+}
+
+void show_progress(const Group& group, const std::string& text) {
+  static bool shown = false;
+  if (group.rank() != 0 || (text.empty() && !shown) || !isatty(STDERR_FILENO)) return;
+  winsize window{};
+  ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+  fflush(stdout);
+  fprintf(stderr, "\r\033[K%.*s", window.ws_col > 0 ? window.ws_col - 1 : 79, text.c_str());
+  shown = !text.empty();
+}
+
+}  // namespace weft::launch
