@@ -10,3 +10,4 @@ check-local:
 endif
 
 # One line for each folder of tests.
+include tests/platform/Makefile.inc

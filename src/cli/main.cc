@@ -13,10 +13,11 @@
 namespace weft::cli {
 
 // Each subcommand defines its function in its own folder.
+Command topo_command();
 
 namespace {
 
-std::vector<Command> all_commands() { return {}; }
+std::vector<Command> all_commands() { return {topo_command()}; }
 
 // Reads a finite number within the option's range, with a K, M or G after it if `is_size`.
 double parse_number(const Option& option, const std::string& text, bool whole, bool is_size) {

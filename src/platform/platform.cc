@@ -1,5 +1,7 @@
 #include "weft/platform/platform.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -8,52 +10,185 @@
 #include "weft/base/error.h"
 #include "weft/base/log.h"
 #include "weft/base/text.h"
+#include "weft/platform/defaults.h"
+#include "weft/platform/diagnosis.h"
+#include "weft/platform/grouping.h"
+#include "weft/platform/machine.h"
+#include "weft/platform/topology_file.h"
+#include "weft/platform/variables.h"
 
 namespace weft::platform {
+namespace {
 
-void prepare_fabric(const Settings& /*settings*/) {
-  for (const char* name : {"FI_EFA_MTU_SIZE", "FI_EFA_TX_IOV_LIMIT", "FI_EFA_RX_IOV_LIMIT"}) {
-    if (!environment::find(name)) continue;
-    throw Error(Status::invalid_usage, format("libfabric aborts when %s is set; unset it", name));
+bool variable_is_one_of(const char* name, std::initializer_list<std::string_view> words) {
+  const std::string value = environment::get(name);
+  return std::any_of(words.begin(), words.end(),
+                     [&](std::string_view word) { return equal_ignoring_case(value, word); });
+}
+
+// NCCL shows warnings only when NCCL_DEBUG asks for them. These must be seen regardless.
+void warn_prominently(const std::string& text) {
+  log::warn(text);
+  if (!variable_is_one_of("NCCL_DEBUG", {"WARN", "INFO", "ABORT", "TRACE"})) {
+    std::fprintf(stderr, "NET/OFI Weft WARNING: %s\n", text.c_str());
   }
 }
 
-void report_no_fabric(const Settings& settings, const std::string& reason) {
-  log::info("No usable fabric: " + reason);
-  if (!settings.strict) return;
-  std::fprintf(stderr, "NET/OFI Stopping, as OFI_NCCL_STRICT is set: %s\n", reason.c_str());
+// An error from init would only send NCCL to its sockets. Exit handlers are skipped, since this
+// thread holds NCCL's locks.
+[[noreturn]] void stop_job(const std::string& text) {
+  log::warn(text);
+  std::fprintf(stderr, "NET/OFI Weft ends this process, as OFI_NCCL_STRICT is set: %s\n",
+               text.c_str());
+  std::fflush(stdout);
   std::_Exit(EXIT_FAILURE);
 }
 
-std::vector<DevicePlan> plan_devices(const Settings& settings, const FabricSummary& fabric) {
-  const bool striped = fabric.protocol != Protocol::sendrecv;
-  const size_t width = striped ? std::max<int64_t>(settings.force_num_rails, 1) : 1;
-  if (settings.only_rail >= static_cast<int64_t>(width)) {
-    throw Error(Status::invalid_usage, "OFI_NCCL_ONLY_RAIL names a rail that no device has");
+// Up to 2.28.3, NCCL initialises the plugin even when told to use a transport of its own.
+bool user_chose_another_network() { return variable_is_one_of("NCCL_NET", {"Socket", "IB"}); }
+
+void report_slow_path(const Settings& settings, const std::string& text) {
+  if (user_chose_another_network()) return log::info(text);
+  if (settings.strict) stop_job(text);
+  warn_prominently(text);
+}
+
+void apply(const std::vector<environment::Variable>& defaults) {
+  for (const auto& [name, value] : environment::set_defaults(defaults)) {
+    log::info(format("Setting %s environment variable to %s", name.c_str(), value.c_str()));
   }
-  std::vector<DevicePlan> devices;
-  for (size_t first = 0; first < fabric.nics.size(); first += width) {
-    const size_t count = std::min(width, fabric.nics.size() - first);
-    DevicePlan device;
-    for (size_t rail = 0; rail < width; ++rail) device.rails.push_back(first + rail % count);
-    if (settings.only_rail >= 0) device.rails = {device.rails[settings.only_rail]};
-    device.name = fabric.nics[device.rails[0]].name;
-    device.guid = devices.size();
+}
+
+void check_variables(const Machine& machine) {
+  std::string ignored;
+  std::string fatal;
+  bool mistaken = false;
+  for (const VariableFinding& finding : audit_variables(environment::all(), machine)) {
+    std::string& list = finding.verdict == Verdict::fatal ? fatal : ignored;
+    list += (list.empty() ? "" : ", ") + finding.name + " (" + finding.advice + ")";
+    mistaken |= finding.verdict == Verdict::misspelt || finding.verdict == Verdict::unknown;
+  }
+  if (!ignored.empty()) {
+    const std::string summary = "Ignoring " + ignored;
+    mistaken ? log::warn(summary) : log::info(summary);
+  }
+  if (!fatal.empty()) throw Error(Status::invalid_usage, "libfabric cannot start with " + fatal);
+}
+
+void check_fabric(const Settings& settings, const Machine& machine, const FabricSummary& fabric) {
+  const std::string expected = expected_fabric_name(machine);
+  if (!expected.empty() && fabric.provider != "efa" && fabric.provider != "cxi") {
+    report_slow_path(settings,
+                     format("Running on the %s provider instead of %s. %s", fabric.provider.c_str(),
+                            expected.c_str(), diagnose_missing_fabric(machine).c_str()));
+  } else if (machine.instance().gpu_direct && !fabric.gpu_direct && !settings.disable_gdr &&
+             !settings.disable_gdr_required_check) {
+    report_slow_path(settings,
+                     format("GPUDirect RDMA is off on this %s, so all traffic is copied through "
+                            "host memory: %s",
+                            machine.product_name.c_str(), fabric.why_no_gpu_direct.c_str()));
+  }
+}
+
+void check_low_latency(const Machine& machine, const FabricSummary& fabric) {
+  const LowLatency safe = safe_low_latency(machine, fabric);
+  const std::string chosen = environment::get("NCCL_PROTO");
+  const LowLatency permitted = permitted_low_latency(chosen);
+  const bool ll = permitted.ll && !safe.ll;
+  const bool ll128 = permitted.ll128 && !safe.ll128;
+  if (ll || ll128) {
+    const char* protocols = ll && ll128 ? "LL and LL128" : ll ? "LL" : "LL128";
+    warn_prominently(format(
+        "NCCL_PROTO=%s permits %s, which can silently corrupt data %s. Unset NCCL_PROTO",
+        chosen.c_str(), protocols,
+        safe.ll ? "on GH200" : "here: the provider does not promise to place bytes in order"));
+  }
+  if (!safe.ll && !variable_is_one_of("NCCL_ALLOC_P2P_NET_LL_BUFFERS", {"", "0"})) {
+    warn_prominently(
+        "NCCL_ALLOC_P2P_NET_LL_BUFFERS makes sends and receives use LL, which can silently corrupt "
+        "data here: the provider does not promise to place bytes in order. Unset it");
+  }
+}
+
+// Validation scripts match the first two lines, in one spelling or the other.
+void log_devices(const Machine& machine, const FabricSummary& fabric,
+                 const std::vector<DevicePlan>& devices) {
+  const char* provider = fabric.provider.c_str();
+  const size_t found = fabric.nics.size();
+  log::info(format("Selected Provider is %s (found %zu nics)", provider, found));
+  log::info(format("Selected provider is %s, fabric is %s (found %zu nics)", provider,
+                   fabric.fabric.c_str(), found));
+  const size_t complete = machine.instance().nics;
+  if (fabric.provider == "efa" && found < complete) {
+    log::info(format("This process has %zu of the %zu EFA devices that a %s can have", found,
+                     complete, machine.product_name.c_str()));
+  }
+  for (size_t index = 0; index < devices.size(); ++index) {
+    const DevicePlan& device = devices[index];
     std::string names;
-    for (size_t rail = 0; rail < device.rails.size(); ++rail) {
-      const Nic& nic = fabric.nics[device.rails[rail]];
-      names += " " + nic.name;
-      if (rail < count) device.speed_mbps += nic.speed_mbps ? nic.speed_mbps : 10000;
-    }
-    log::info(format("Device %zu (%s): %zu rail%s:%s", devices.size(), device.name.c_str(),
+    for (const size_t rail : device.rails) names += " " + fabric.nics[rail].name;
+    log::info(format("Device %zu (%s): %zu rail%s:%s", index, device.name.c_str(),
                      device.rails.size(), device.rails.size() == 1 ? "" : "s", names.c_str()));
-    devices.push_back(device);
   }
-  if (!fabric.ordered_placement && environment::set_defaults({{"NCCL_PROTO", "simple"}}).empty() &&
-      !equal_ignoring_case(environment::get("NCCL_PROTO"), "simple")) {
-    log::warn("NCCL_PROTO permits LL or LL128, which can corrupt data on this fabric");
+}
+
+int loaded_nccl_version() {
+  const auto get_version = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "ncclGetVersion"));
+  int version = 0;
+  return get_version && get_version(&version) == 0 ? version : 0;
+}
+
+}  // namespace
+
+void prepare_fabric(const Machine& machine) {
+  if (machine.on_ec2) {
+    log::info("Configuring AWS-specific options");
+    log::info(format("Running on %s platform", machine.product_name.c_str()));
   }
+  check_variables(machine);
+  apply(fabric_defaults(machine, environment::get("FI_PROVIDER")));
+}
+
+void report_no_fabric(const Settings& settings, const Machine& machine, const std::string& reason) {
+  if (const std::string expected = expected_fabric_name(machine); !expected.empty()) {
+    return report_slow_path(
+        settings,
+        format("%s is unusable, which leaves NCCL only its sockets: %s. %s", expected.c_str(),
+               reason.c_str(), diagnose_missing_fabric(machine).c_str()));
+  }
+  const std::string text = "No usable fabric, which leaves NCCL its own transports: " + reason;
+  if (user_chose_another_network()) return log::info(text);
+  if (settings.strict) stop_job(text);
+  const bool wanted = !(environment::get("FI_PROVIDER") + environment::get("NCCL_NET")).empty();
+  wanted ? log::warn(text) : log::info(text);
+}
+
+std::vector<DevicePlan> plan_devices(const Settings& settings, const Machine& machine,
+                                     const FabricSummary& fabric) {
+  std::vector<DevicePlan> devices = group_nics(settings, machine, fabric);
+  log_devices(machine, fabric, devices);
+  check_fabric(settings, machine, fabric);
+  if (user_chose_another_network()) return devices;
+  apply(nccl_defaults(machine, fabric, loaded_nccl_version()));
+  check_low_latency(machine, fabric);
+  publish_topology_file(make_topology_file(machine, fabric, devices));
   return devices;
+}
+
+void prepare_fabric(const Settings& settings) { prepare_fabric(read_machine(settings)); }
+
+void report_no_fabric(const Settings& settings, const std::string& reason) {
+  report_no_fabric(settings, read_machine(settings), reason);
+}
+
+std::vector<DevicePlan> plan_devices(const Settings& settings, const FabricSummary& fabric) {
+  Machine machine = read_machine(settings);
+  const bool on_pci = std::any_of(fabric.nics.begin(), fabric.nics.end(),
+                                  [&](const Nic& nic) { return machine.find(nic.pci_address); });
+  if (on_pci && !locate_with_hwloc(machine)) {
+    log::info("hwloc 2 is missing or does not see the NICs; taking the PCI tree from sysfs");
+  }
+  return plan_devices(settings, machine, fabric);
 }
 
 }  // namespace weft::platform

@@ -52,4 +52,11 @@ void report_no_fabric(const Settings& settings, const std::string& reason);
 // Groups the NICs, sets NCCL's defaults and topology file, and logs what was found.
 std::vector<DevicePlan> plan_devices(const Settings& settings, const FabricSummary& fabric);
 
+// The same three steps on a given machine.
+struct Machine;
+void prepare_fabric(const Machine& machine);
+void report_no_fabric(const Settings& settings, const Machine& machine, const std::string& reason);
+std::vector<DevicePlan> plan_devices(const Settings& settings, const Machine& machine,
+                                     const FabricSummary& fabric);
+
 }  // namespace weft::platform

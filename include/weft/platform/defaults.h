@@ -1,0 +1,35 @@
+// What NCCL and libfabric should be told on a machine. Nothing here changes the environment.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/base/environment.h"
+#include "weft/platform/machine.h"
+#include "weft/platform/platform.h"
+
+namespace weft::platform {
+
+// `provider_filter` is the value of FI_PROVIDER.
+std::vector<environment::Variable> fabric_defaults(const Machine& machine,
+                                                   std::string_view provider_filter);
+
+// `nccl_version` is as ncclGetVersion gives it, or 0 if unknown.
+std::vector<environment::Variable> nccl_defaults(const Machine& machine,
+                                                 const FabricSummary& fabric, int nccl_version);
+
+// NCCL's low-latency protocols poll flags inside the receive buffer.
+struct LowLatency {
+  bool ll = false;
+  bool ll128 = false;
+
+  bool operator==(const LowLatency&) const = default;
+};
+
+LowLatency safe_low_latency(const Machine& machine, const FabricSummary& fabric);
+
+// What a value of NCCL_PROTO lets any collective use.
+LowLatency permitted_low_latency(std::string_view nccl_proto);
+
+}  // namespace weft::platform

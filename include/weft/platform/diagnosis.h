@@ -1,0 +1,16 @@
+// Why a machine that has a fast fabric is not using it.
+#pragma once
+
+#include <string>
+
+#include "weft/platform/machine.h"
+
+namespace weft::platform {
+
+// "EFA" or "Slingshot" if the machine has it or its instance type should, and otherwise empty.
+std::string expected_fabric_name(const Machine& machine);
+
+// For such a machine, the likeliest cause as far as sysfs shows, and its remedy.
+std::string diagnose_missing_fabric(const Machine& machine);
+
+}  // namespace weft::platform

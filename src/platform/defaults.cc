@@ -1,0 +1,103 @@
+#include "weft/platform/defaults.h"
+
+#include <algorithm>
+#include <span>
+
+#include "weft/base/text.h"
+
+namespace weft::platform {
+namespace {
+
+// On kernels before 5.13 the provider otherwise aborts a process that forks, as data loaders do.
+constexpr Default kEfa[] = {{"FI_EFA_FORK_SAFE", "1"}};
+
+constexpr Default kCxi[] = {
+    // The default monitor and host registration both call CUDA where it can deadlock with NCCL.
+    {"FI_MR_CACHE_MONITOR", "userfaultfd"},
+    {"FI_CXI_DISABLE_HOST_REGISTER", "1"},
+    {"FI_CXI_DEFAULT_CQ_SIZE", "131072"},
+    // The most that the provider accepts: it bounds the large sends that can await a receive.
+    {"FI_CXI_DEFAULT_TX_SIZE", "16384"},
+    // Match in software when the NIC's lists are full, instead of failing.
+    {"FI_CXI_RX_MATCH_MODE", "hybrid"},
+};
+
+// Slingshot is not rail-optimised, and its NICs share only a host bridge with their GPUs.
+constexpr Default kNcclOnCxi[] = {{"NCCL_CROSS_NIC", "1"}, {"NCCL_NET_GDR_LEVEL", "PHB"}};
+
+// Over tcp, ofi_rxm otherwise posts 4096 buffers of 16 KiB on every endpoint.
+constexpr Default kTcp[] = {{"FI_OFI_RXM_MSG_RX_SIZE", "128"}};
+
+constexpr int kFirstNcclWithNvlsOnEfa = 21805;
+
+void append(std::vector<environment::Variable>& variables, std::span<const Default> defaults) {
+  for (const Default& entry : defaults) variables.push_back({entry.name, entry.value});
+}
+
+bool lists(std::string_view list, std::string_view wanted) {
+  const auto items = split(list);
+  return std::any_of(items.begin(), items.end(), [&](const std::string& item) {
+    return equal_ignoring_case(item.substr(0, item.find(';')), wanted);
+  });
+}
+
+bool has_grace_hopper(const Machine& machine) {
+  const auto gpus = machine.all(PciKind::gpu);
+  return std::any_of(gpus.begin(), gpus.end(), [](const PciDevice* gpu) {
+    return gpu->device_id == 0x2342 || gpu->device_id == 0x2348;
+  });
+}
+
+}  // namespace
+
+std::vector<environment::Variable> fabric_defaults(const Machine& machine,
+                                                   std::string_view provider_filter) {
+  const auto named = [&](std::string_view provider) {
+    return !provider_filter.starts_with('^') && lists(provider_filter, provider);
+  };
+  std::vector<environment::Variable> variables;
+  if (machine.has(PciKind::efa) || named("efa")) append(variables, kEfa);
+  if (machine.has(PciKind::slingshot) || named("cxi")) append(variables, kCxi);
+  if (named("tcp")) append(variables, kTcp);
+  return variables;
+}
+
+std::vector<environment::Variable> nccl_defaults(const Machine& machine,
+                                                 const FabricSummary& fabric, int nccl_version) {
+  std::vector<environment::Variable> variables;
+  if (fabric.provider == "efa") {
+    append(variables, machine.instance().nccl_defaults);
+    if (nccl_version > 0 && nccl_version < kFirstNcclWithNvlsOnEfa) {
+      variables.push_back({"NCCL_NVLS_ENABLE", "0"});
+    }
+  }
+  if (fabric.provider == "cxi") append(variables, kNcclOnCxi);
+  const LowLatency safe = safe_low_latency(machine, fabric);
+  if (!safe.ll128) variables.push_back({"NCCL_PROTO", safe.ll ? "^LL128" : "simple"});
+  return variables;
+}
+
+// LL128 has given wrong sums on GH200, whatever the fabric promised.
+LowLatency safe_low_latency(const Machine& machine, const FabricSummary& fabric) {
+  return {fabric.ordered_placement, fabric.ordered_placement && !has_grace_hopper(machine)};
+}
+
+// The syntax is "list;collective:list;...". A list that starts with ^ excludes its items, and a
+// collective with no list of its own takes the first, or else everything.
+LowLatency permitted_low_latency(std::string_view nccl_proto) {
+  const std::vector<std::string> entries = split(nccl_proto, ';');
+  if (entries.empty() || entries.front().find(':') != std::string::npos) return {true, true};
+  LowLatency permitted;
+  for (std::string_view list : entries) {
+    if (const size_t colon = list.find(':'); colon != std::string_view::npos) {
+      list.remove_prefix(colon + 1);
+    }
+    const bool excludes = list.starts_with('^');
+    list.remove_prefix(excludes ? 1 : 0);
+    permitted.ll |= lists(list, "LL") != excludes;
+    permitted.ll128 |= lists(list, "LL128") != excludes;
+  }
+  return permitted;
+}
+
+}  // namespace weft::platform
