@@ -11,3 +11,4 @@ endif
 
 # One line for each folder of tests.
 include tests/platform/Makefile.inc
+include tests/abi/Makefile.inc

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# The plugin exports NCCL's seven tables and nothing else, and stays mapped after dlclose.
+set -euo pipefail
+plugin=${1:-./libnccl-net-weft.so}
+
+diff <(printf 'ncclNetPlugin_v%d\n' {6..12} | sort) \
+  <(nm -D --defined-only "$plugin" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
+
+# NCCL 2.22 and 2.23 reload the library without calling init again.
+if [[ $(readelf -d "$plugin") != *NODELETE* ]]; then
+  echo "$plugin is not linked with -z nodelete" >&2
+  exit 1
+fi
