@@ -1,4 +1,9 @@
-EXTRA_DIST += tests/fixtures/run tests/fixtures/sysfs docs/settings.md
+EXTRA_DIST += tests/fixtures/run tests/fixtures/sysfs docs/settings.md \
+  tests/platform/nccl_topology tests/platform/topo.sh
+
+if BUILD_TOOL
+TESTS += tests/platform/topo.sh
+endif
 
 if HAVE_CATCH
 check_PROGRAMS += tests/platform/platform_test
