@@ -12,4 +12,5 @@ weft_SOURCES = src/cli/command.h src/cli/main.cc \
 weft_LDADD = libweftdriver.a libweft.a $(FABRIC_LIBS)
 
 # Each subcommand adds to weft_SOURCES.
+include src/cli/bench/Makefile.inc
 include src/cli/topo/Makefile.inc

@@ -13,11 +13,12 @@
 namespace weft::cli {
 
 // Each subcommand defines its function in its own folder.
+Command bench_command();
 Command topo_command();
 
 namespace {
 
-std::vector<Command> all_commands() { return {topo_command()}; }
+std::vector<Command> all_commands() { return {bench_command(), topo_command()}; }
 
 // Reads a finite number within the option's range, with a K, M or G after it if `is_size`.
 double parse_number(const Option& option, const std::string& text, bool whole, bool is_size) {
@@ -87,7 +88,8 @@ struct AddOption {
   template <class Number>
   void add_number(Number* number, const char* type, bool is_size) const {
     const auto preset = static_cast<double>(*number);
-    add(type, preset < option.min || preset == 0 ? "" : format("%.15g", preset),
+    add(type,
+        preset < option.min || preset > option.max || preset == 0 ? "" : format("%.15g", preset),
         [number, is_size, &wanted = option](const std::string& value) {
           *number =
               static_cast<Number>(parse_number(wanted, value, std::is_integral_v<Number>, is_size));

@@ -1,0 +1,188 @@
+// `weft bench`: its options, and the plan that they make.
+#include "cli/command.h"
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <cstdio>
+#include <memory>
+
+#include "cli/bench/raw.h"
+#include "cli/bench/results.h"
+#include "weft/base/text.h"
+
+namespace weft::bench {
+namespace {
+
+constexpr uint64_t kUnset = UINT64_MAX;
+
+struct Flags {
+  Plan plan;
+  Contender ours, other;
+  std::string patterns;
+  std::string device = "host";
+  uint64_t min_bytes = kUnset;
+  uint64_t max_bytes = kUnset;
+  double factor = 2;
+  bool pairwise = false;
+};
+
+void refuse_if(bool wrong, const std::string& why) {
+  if (wrong) throw Error(Status::invalid_argument, why);
+}
+
+std::vector<Pattern> patterns_in(const std::string& list) {
+  std::vector<Pattern> patterns;
+  for (const std::string& name : split(list)) {
+    const auto* found =
+        std::find_if(kPatternNames.begin(), kPatternNames.end(),
+                     [&](const char* known) { return equal_ignoring_case(known, name); });
+    refuse_if(found == kPatternNames.end(),
+              "--pattern: \"" + name +
+                  "\" is not one of pingpong, stream, alltoall, register, connect, idle");
+    patterns.push_back(static_cast<Pattern>(found - kPatternNames.begin()));
+  }
+  return patterns.empty() ? std::vector{Pattern::pingpong, Pattern::stream} : patterns;
+}
+
+std::vector<size_t> sizes_in(const Flags& flags) {
+  const uint64_t first =
+      flags.min_bytes != kUnset ? flags.min_bytes : std::min<uint64_t>(8, flags.max_bytes);
+  const uint64_t usual_last = flags.pairwise ? 1 << 20 : 4 << 20;
+  const uint64_t last = flags.max_bytes != kUnset ? flags.max_bytes : std::max(first, usual_last);
+  refuse_if(first > last, format("-b %lu is more than -e %lu", first, last));
+  if (flags.pairwise) return {last};
+  std::vector<size_t> sizes;
+  for (uint64_t size = first; size <= last;
+       size = std::max(size + 1, static_cast<uint64_t>(static_cast<double>(size) * flags.factor))) {
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
+void complete_plan(Flags& flags) {
+  Plan& plan = flags.plan;
+  const bool versus = !flags.other.plugin.empty();
+  refuse_if(!versus && !flags.other.environment.empty(), "--vs-env needs --vs");
+  refuse_if(flags.pairwise && (versus || !flags.patterns.empty()),
+            "--pairwise only streams, and takes neither --vs nor --pattern");
+  refuse_if(plan.rounds > 0 && !versus && !flags.pairwise, "--rounds needs --vs or --pairwise");
+  refuse_if(plan.iterations > 0 && plan.seconds > 0, "give either --iters or --seconds");
+  plan.patterns = patterns_in(flags.patterns);
+  plan.sizes = sizes_in(flags);
+  plan.memory = flags.device == "cuda" ? driver::Memory::cuda : driver::Memory::host;
+  plan.pin |= versus;
+  if (plan.seconds == 0) plan.seconds = versus ? 1 : 0.1;
+  if (plan.rounds == 0) plan.rounds = flags.pairwise ? INT_MAX : 96;
+
+  if (flags.ours.plugin.empty()) flags.ours.plugin = driver::own_plugin_path();
+  if (flags.other.plugin == "self") flags.other.plugin = flags.ours.plugin;
+  plan.contenders = {flags.ours};
+  if (versus) plan.contenders.push_back(flags.other);
+  for (const Contender& contender : plan.contenders) {
+    for (const std::string& setting : contender.environment) {
+      const size_t equals = setting.find('=');
+      refuse_if(equals == 0 || equals == std::string::npos,
+                '"' + setting + "\" is not of the form NAME=VALUE");
+    }
+    if (!is_raw(contender.plugin)) continue;
+    refuse_if(plan.memory != driver::Memory::host,
+              "bare libfabric is measured on host memory only");
+    refuse_if(!std::all_of(plan.patterns.begin(), plan.patterns.end(), moves_data),
+              "bare libfabric runs only pingpong, stream and alltoall");
+  }
+}
+
+int run_bench(Flags& flags) {
+  try {
+    complete_plan(flags);
+  } catch (const Error& error) {
+    if (error.status() != Status::invalid_argument) throw;
+    fprintf(stderr, "weft bench: %s\n", error.what());
+    return cli::kBadUsage;
+  }
+  return launch::run_ranks("bench", flags.plan.launch, [&](launch::Group& group) {
+    return flags.pairwise ? run_pairwise(group, flags.plan) : run_sweep(group, flags.plan);
+  });
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+namespace weft::cli {
+
+Command bench_command() {
+  const auto flags = std::make_shared<bench::Flags>();
+  bench::Plan& plan = flags->plan;
+  plan.launch.ranks = 2;
+  std::vector<Option> options{
+      {"-p,--pattern", &flags->patterns,
+       "List of pingpong, stream (these two by default), alltoall, register, connect, idle"},
+      {"-b,--minbytes", ByteSize{&flags->min_bytes}, "Smallest message (8)"},
+      {"-e,--maxbytes", ByteSize{&flags->max_bytes},
+       "Largest message (4M; --pairwise uses this alone, 1M)"},
+      {"-f,--stepfactor", &flags->factor, "Factor from one size to the next", {}, 1.01, 1 << 30},
+      {"-n,--iters", &plan.iterations, "Iterations at each size, or in each round of --vs", {}, 1},
+      {"-w,--warmup_iters", &plan.warmup, "Untimed iterations before each size"},
+      {"--seconds",
+       &plan.seconds,
+       "Time at each size, in place of -n (0.1; with --vs, 1)",
+       {},
+       0.001,
+       86400},
+      {"--device", &flags->device, "Where the buffers are", {"host", "cuda"}},
+      {"--gpu", &plan.gpu, "The GPU to use (by local rank)"},
+      {"--net-device", &plan.net_device, "The plugin's device to use (by local rank)"},
+      {"--ranks",
+       &plan.launch.ranks,
+       "Ranks to fork without a launcher; one talks to itself",
+       {},
+       1,
+       1024},
+      {"-t,--threads",
+       &plan.threads,
+       "Threads in each rank, each with its own communicator",
+       {},
+       1,
+       bench::kMaxThreads},
+      {"--comms", &plan.comms, "Comms for each peer, direction and thread", {}, 1, 65536},
+      {"--outstanding",
+       &plan.outstanding,
+       "Requests in flight on each comm",
+       {},
+       1,
+       nccl::kMaxRequests},
+      {"--regions", &plan.regions, "Live regions in the register pattern", {}, 1, 1 << 24},
+      {"--plugin", &flags->ours.plugin, "Path of a net plugin (Weft's), or raw or raw-write"},
+      {"--env", &flags->ours.environment, "NAME=VALUE for that plugin alone; may be repeated"},
+      {"--abi",
+       &plan.abi,
+       "Version of the plugin interface (the newest)",
+       {},
+       driver::kOldestVersion,
+       driver::kNewestVersion},
+      {"--vs", &flags->other.plugin, "Compare with another plugin's path, self, raw or raw-write"},
+      {"--vs-env", &flags->other.environment, "NAME=VALUE for the other plugin alone"},
+      {"--rounds",
+       &plan.rounds,
+       "Rounds of --vs (96), or partners for each host in --pairwise (all)",
+       {},
+       1},
+      {"--pin", &plan.pin, "Pin each thread to a CPU, as --vs always does"},
+      {"--gaps", &plan.gaps, "Report the longest time without a finished request"},
+      {"--pairwise", &flags->pairwise,
+       "Test each pair of hosts on each rail, and name the bad ones"},
+      {"--slow-below",
+       &plan.slow_below,
+       "Share of the median below which a pair is slow",
+       {},
+       0,
+       1},
+      {"--json", &plan.json, "Print JSON in place of tables"},
+  };
+  launch::add_options(plan.launch, options);
+  return {"bench", "Measure a net plugin as NCCL would drive it, checking every byte", options,
+          [flags] { return bench::run_bench(*flags); }};
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,44 @@
+#include "cli/bench/plan.h"
+
+#include <algorithm>
+
+namespace weft::bench {
+namespace {
+
+void add_counts(Sample& total, const Sample& other) {
+  total.longest_gap_s = std::max(total.longest_gap_s, other.longest_gap_s);
+  total.messages += other.messages;
+  total.calls += other.calls;
+  if (total.wrong_bytes == 0) total.first_wrong = other.first_wrong;
+  total.wrong_bytes += other.wrong_bytes;
+}
+
+}  // namespace
+
+void Sample::add_parallel(const Sample& other) {
+  timed_s = std::max(timed_s, other.timed_s);
+  wall_s = std::max(wall_s, other.wall_s);
+  memory_bytes = std::max(memory_bytes, other.memory_bytes);
+  add_counts(*this, other);
+}
+
+void Sample::add_serial(const Sample& other) {
+  timed_s += other.timed_s;
+  wall_s += other.wall_s;
+  memory_bytes += other.memory_bytes;
+  add_counts(*this, other);
+}
+
+Slots::Slots(const Plan& plan, size_t peers, size_t message_size)
+    : size(message_size), stride((message_size / 128 + 1) * 128) {
+  // A batch spans about as much memory as NCCL's staging buffer. Large messages get more, since
+  // the window must fill several times for a stream to reach its pace.
+  constexpr size_t kUsualBytes = 4 << 20;
+  constexpr size_t kMostBytes = 257 << 20;
+  constexpr size_t kMostMessages = 4096;
+  const size_t row_bytes = stride * std::max<size_t>(peers, 1) * plan.comms * plan.threads;
+  count = std::clamp<size_t>(kUsualBytes / row_bytes, 4UL * plan.outstanding, kMostMessages);
+  count = std::clamp<size_t>(kMostBytes / row_bytes, 1, count);
+}
+
+}  // namespace weft::bench

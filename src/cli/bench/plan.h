@@ -1,0 +1,91 @@
+// What the user asked `weft bench` to measure. All ranks hold the same plan.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cli/launch/launch.h"
+#include "driver/buffer.h"
+
+namespace weft::bench {
+
+enum class Pattern { pingpong, stream, alltoall, registration, connect, idle };
+
+constexpr std::array kPatternNames{"pingpong", "stream", "alltoall", "register", "connect", "idle"};
+
+inline const char* name_of(Pattern pattern) {
+  return kPatternNames.at(static_cast<size_t>(pattern));
+}
+inline bool moves_data(Pattern pattern) { return pattern <= Pattern::alltoall; }
+
+constexpr int kMaxThreads = 64;
+
+// One side of a comparison.
+struct Contender {
+  std::string plugin;                    // a path, or one of raw.h's names
+  std::vector<std::string> environment;  // NAME=VALUE, for its processes alone
+};
+
+struct Plan {
+  std::vector<Contender> contenders;  // one, or two to compare
+  std::vector<Pattern> patterns;
+  std::vector<size_t> sizes;
+  driver::Memory memory = driver::Memory::host;
+  launch::Options launch;
+  int abi = 0;
+  int net_device = -1;  // negative: by local rank
+  int gpu = -1;         // likewise
+  int comms = 1;        // for each peer, direction and thread
+  int threads = 1;
+  int outstanding = 8;
+  int iterations = 0;  // 0: as many as fit in `seconds`
+  int warmup = -1;     // negative: one short batch
+  double seconds = 0;
+  int rounds = 0;
+  int regions = 10000;
+  double slow_below = 0.5;
+  bool pin = false;
+  bool gaps = false;
+  bool json = false;
+};
+
+// One rank's part in a pattern.
+struct Role {
+  Pattern pattern = Pattern::pingpong;
+  std::vector<int> peers;  // may be the rank itself; empty if it sits out
+  bool leads = false;      // it sends first, and keeps the time
+  int device = -1;         // negative: by local rank
+};
+
+// The outcome of some iterations. An iteration is one message on every comm, or one operation.
+struct Sample {
+  double timed_s = 0;
+  double wall_s = 0;  // with filling and checking
+  double longest_gap_s = 0;
+  uint64_t messages = 0;  // sent while timed
+  uint64_t calls = 0;     // to the plugin, while timed
+  uint64_t wrong_bytes = 0;
+  int64_t memory_bytes = 0;             // growth of the resident set
+  std::array<char, 200> first_wrong{};  // says where
+
+  // Adds what another thread or rank did at the same time, or what happened afterwards.
+  void add_parallel(const Sample& other);
+  void add_serial(const Sample& other);
+};
+
+// Where messages lie in a comm's buffer. Each message of a batch has a slot of its own, followed
+// by guard bytes, so that every one of them can be checked once the clock has stopped.
+struct Slots {
+  static constexpr size_t kFirst = 4096;  // the page before it serves the ranks' own signals
+
+  Slots(const Plan& plan, size_t peers, size_t message_size);
+  size_t bytes(size_t used) const { return kFirst + used * stride; }
+
+  size_t size;
+  size_t stride;
+  size_t count;
+};
+
+}  // namespace weft::bench
