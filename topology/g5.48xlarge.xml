@@ -2,7 +2,7 @@
   g5.48xlarge.
 
   The hypervisor puts everything on one bus, with no sign of which socket a device belongs to.
-  Device 15 is the NIC, and 16 to 1d are the GPUs.
+  Device 15 is the NIC, and 16 to 1d are the GPUs. The plugin completes the cpu tags.
 -->
 <system version="1">
   <cpu numaid="0">

@@ -3,7 +3,8 @@
 
   The hypervisor hides the four PCIe switches, but gives each a bus of its own, with the EFA device
   at 1b.0 and the two GPUs at 1c.0 and 1d.0. The switches below stand in for the hidden ones, at
-  addresses that no real device has. NCCL reads the attributes left out here from the machine.
+  addresses that no real device has. The plugin completes the cpu tags from the machine, as
+  `weft topo` shows, and NCCL completes the rest.
 -->
 <system version="1">
   <cpu numaid="0">

@@ -141,6 +141,12 @@ Machine read_machine(const Settings& settings, const std::string& root) {
   for (const std::string& address : list_folder(base + "/sys/bus/pci/devices")) {
     if (auto device = read_device(base, address)) machine.devices.push_back(std::move(*device));
   }
+  const std::string nodes = base + "/sys/devices/system/node/";
+  for (const std::string& node : list_folder(nodes)) {
+    const std::string mask = read_text(nodes + node + "/cpumap");
+    if (!node.starts_with("node") || mask.empty()) continue;
+    machine.cpu_masks[static_cast<int>(std::strtol(&node[4], nullptr, 10))] = mask;
+  }
   return machine;
 }
 

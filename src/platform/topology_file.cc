@@ -4,8 +4,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <set>
@@ -76,6 +81,40 @@ std::string write_xml(const Branches& branches) {
   return xml + "</system>\n";
 }
 
+std::string processor_attributes() {
+#if defined(__x86_64__)
+  unsigned signature = 0;
+  unsigned unused = 0;
+  unsigned vendor[4] = {};
+  __get_cpuid(0, &unused, &vendor[0], &vendor[2], &vendor[1]);
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  // NCCL shifts the extended family, where the processor manuals add it.
+  const unsigned family = ((signature >> 8) & 0xf) + ((signature >> 16) & 0xff0);
+  const unsigned model = ((signature >> 4) & 0xf) + ((signature >> 12) & 0xf0);
+  return format(R"( arch="x86_64" vendor="%s" familyid="%u" modelid="%u")",
+                reinterpret_cast<const char*>(vendor), family, model);
+#elif defined(__aarch64__)
+  return R"( arch="arm64")";
+#else
+  return R"( arch="ppc64")";
+#endif
+}
+
+// NCCL completes only the cpu tags above this rank's GPU and its PCI NICs. It hangs any other NIC,
+// such as its own socket, on the file's first cpu, and then fails if that one is incomplete.
+std::string describe_processors(std::string xml, const Machine& machine) {
+  constexpr std::string_view kTag = "<cpu numaid=\"";
+  constexpr size_t kLongestValue = 254;
+  for (size_t at = xml.find(kTag); at != std::string::npos; at = xml.find(kTag, at + 1)) {
+    const auto node = static_cast<int>(std::strtol(&xml[at + kTag.size()], nullptr, 10));
+    const auto mask = machine.cpu_masks.find(node);
+    const bool usable = mask != machine.cpu_masks.end() && mask->second.size() <= kLongestValue;
+    xml.insert(xml.find('>', at),
+               (usable ? " affinity=\"" + mask->second + '"' : "") + processor_attributes());
+  }
+  return xml;
+}
+
 // A value left by the plugin in an ancestor process names one of that process's descriptors. By
 // now it may be closed, or be some other file, on which NCCL would fail or block.
 bool is_inherited(const std::string& path) {
@@ -106,7 +145,7 @@ std::string create_memory_file(const std::string& text) {
 TopologyFile make_topology_file(const Machine& machine, const FabricSummary& fabric,
                                 const std::vector<DevicePlan>& devices) {
   if (const std::string_view name = machine.instance().topology_file; !name.empty()) {
-    return {std::string(embedded_topology(name)), true};
+    return {describe_processors(std::string(embedded_topology(name)), machine), true};
   }
   std::map<const PciDevice*, std::string> leaves;
   for (const PciDevice* gpu : machine.all(PciKind::gpu)) leaves[gpu];
@@ -125,7 +164,7 @@ TopologyFile make_topology_file(const Machine& machine, const FabricSummary& fab
   }
   Branches branches;
   for (const auto& [device, attributes] : leaves) add_branch(branches, *device, attributes);
-  return {write_xml(branches), needed};
+  return {describe_processors(write_xml(branches), machine), needed};
 }
 
 void publish_topology_file(const TopologyFile& file) {

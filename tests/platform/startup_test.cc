@@ -222,7 +222,8 @@ TEST_CASE("going without GPUDirect is no fault where it was chosen, or never pos
 TEST_CASE("a child process can read the topology file, and cannot change it") {
   const Sandbox sandbox;
   start("p4d");
-  CHECK(run_command("cat $NCCL_TOPO_FILE").output == embedded_topology("p4d.xml"));
+  CHECK(run_command("cat $NCCL_TOPO_FILE").output ==
+        make_topology_file(fixture("p4d"), {}, {}).xml);
   CHECK(run_command("(echo >>$NCCL_TOPO_FILE) 2>&1").status != 0);
 }
 

@@ -40,7 +40,8 @@ fi
 check "another container's NICs are marked" says "$(topo p5en-one-gpu)" \
   "unused NIC 0000:50:00.0  rdmap80s0, no device file"
 check "settings apply" says "$(OFI_NCCL_FORCE_NUM_RAILS=2 topo p5-far-nics)" "4 NICs in 2 devices"
-check "--xml prints the instance's file" equal "$(topo p4d --xml)" "$(<"$tests/../topology/p4d.xml")"
+check "--xml prints the instance's file" equal \
+  "$(topo p4d --xml | sed 's/ affinity=[^>]*//')" "$(<"$tests/../topology/p4d.xml")"
 check "a wrong folder is an error" says "$(topo absent || echo "status $?")" \
   $'absent has no sys/devices\nstatus 1'
 

@@ -45,6 +45,15 @@ TopologyFile topology_of(const std::string& name, const Settings& settings = {})
   return make_topology_file(machine, fabric, group_nics(settings, machine, fabric));
 }
 
+// The XML without what depends on the processor that runs the test.
+std::string xml_of(const std::string& name) {
+  std::string xml = topology_of(name).xml;
+  for (size_t at = 0; (at = xml.find(" affinity=")) != std::string::npos;) {
+    xml.erase(at, xml.find('>', at) - at);
+  }
+  return xml;
+}
+
 TEST_CASE("each machine gives its devices, rails and properties") {
   const std::string p5_middle = " | 61 60 62 63 | 71 73 72 74 | 83 82 84 85 | ";
   const std::string p5_last = "93 95 94 96 | a5 a4 a6 a7 | b5 b7 b6 b8 | c7 c6 c8 c9";
@@ -197,7 +206,7 @@ TEST_CASE("where the hypervisor hides the layout, the file from topology/ has ev
        {std::pair{"p4d", "p4d.xml"}, {"p4de", "p4d.xml"}, {"g5", "g5.48xlarge.xml"}}) {
     const TopologyFile topology = topology_of(name);
     CHECK(topology.needed);
-    CHECK(trim(topology.xml) == read_text(source_path("topology/") + file));
+    CHECK(trim(xml_of(name)) == read_text(source_path("topology/") + file));
     for (const PciDevice& device : fixture(name).devices) {
       if (device.kind == PciKind::other_nic) continue;
       CHECK_THAT(topology.xml, ContainsSubstring("busid=\"" + device.address));
@@ -205,8 +214,23 @@ TEST_CASE("where the hypervisor hides the layout, the file from topology/ has ev
   }
 }
 
+TEST_CASE("every cpu tag is complete, for a NIC that NCCL hangs on the first") {
+  for (const char* name : {"p4d", "g5", "p5"}) {
+    const std::string xml = topology_of(name).xml;
+    CHECK_THAT(xml, ContainsSubstring(R"(<cpu numaid="0" affinity="0000000f" arch=")"));
+    CHECK_THAT(xml, ContainsSubstring(R"(<cpu numaid="1" affinity="000000f0" arch=")"));
+#ifdef __x86_64__
+    const std::string vendor = run_command("grep -m1 vendor_id /proc/cpuinfo").output;
+    CHECK_THAT(xml, ContainsSubstring("vendor=\"" + split(vendor, ':').at(1) + "\" familyid=\""));
+#endif
+  }
+  CHECK_THAT(
+      topology_of("p5-empty-numa").xml,
+      ContainsSubstring("<system version=\"1\">\n  <cpu numaid=\"3\" affinity=\"000000f0\""));
+}
+
 TEST_CASE("a generated file widens each device's link to carry all its rails") {
-  CHECK(topology_of("p5-far-nics").xml == R"(<system version="1">
+  CHECK(xml_of("p5-far-nics") == R"(<system version="1">
   <cpu numaid="0">
     <pci busid="0000:45:00.0">
       <pci busid="0000:4f:00.0"/>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,7 +44,8 @@ struct PciDevice {
 struct Machine {
   std::string product_name;  // "p5.48xlarge"
   bool on_ec2 = false;
-  std::vector<PciDevice> devices;  // in bus order
+  std::vector<PciDevice> devices;        // in bus order
+  std::map<int, std::string> cpu_masks;  // of each NUMA node, as sysfs spells them
 
   const Instance& instance() const { return find_instance(product_name); }
   const PciDevice* find(std::string_view address) const;

@@ -15,7 +15,8 @@ struct TopologyFile {
   bool needed = false;  // NCCL would misjudge the machine from sysfs alone
 };
 
-// The instance's file from topology/, or else one generated from the machine.
+// The instance's file from topology/, or else one generated from the machine. Its cpu tags
+// describe the processors that this runs on.
 TopologyFile make_topology_file(const Machine& machine, const FabricSummary& fabric,
                                 const std::vector<DevicePlan>& devices);
 
