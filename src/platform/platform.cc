@@ -145,6 +145,7 @@ void prepare_fabric(const Machine& machine) {
     log::info("Configuring AWS-specific options");
     log::info(format("Running on %s platform", machine.product_name.c_str()));
   }
+  forget_inherited_topology_file();  // NCCL reads it even if this plugin fails to start
   check_variables(machine);
   apply(fabric_defaults(machine, environment::get("FI_PROVIDER")));
 }

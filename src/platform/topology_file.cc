@@ -167,8 +167,11 @@ TopologyFile make_topology_file(const Machine& machine, const FabricSummary& fab
   return {describe_processors(write_xml(branches), machine), needed};
 }
 
-void publish_topology_file(const TopologyFile& file) {
+void forget_inherited_topology_file() {
   if (is_inherited(environment::get(kVariable))) environment::unset(kVariable);
+}
+
+void publish_topology_file(const TopologyFile& file) {
   if (const std::string chosen = environment::get(kVariable); !chosen.empty()) {
     if (access(chosen.c_str(), R_OK) == 0) {
       log::info(format("%s environment variable is already set to %s", kVariable, chosen.c_str()));

@@ -228,7 +228,6 @@ TEST_CASE("a child process can read the topology file, and cannot change it") {
 }
 
 TEST_CASE("an inherited topology file is replaced, and the user's is not") {
-  const TopologyFile fresh{"<system version=\"1\"/>", true};
   const Sandbox sandbox;
   start("p4d");
   int ends[2];
@@ -237,10 +236,10 @@ TEST_CASE("an inherited topology file is replaced, and the user's is not") {
                                    format("/proc/self/fd/%d", ends[0])}) {
     CAPTURE(stale);
     environment::set("NCCL_TOPO_FILE", stale);
-    publish_topology_file(fresh);
-    CHECK(read_text(get("NCCL_TOPO_FILE")) == fresh.xml);
+    start("p5");
+    CHECK_THAT(read_text(get("NCCL_TOPO_FILE")), ContainsSubstring("0000:53:00.0"));
     environment::set("NCCL_TOPO_FILE", stale);
-    publish_topology_file({});
+    prepare_fabric(fixture("desktop"));
     CHECK_FALSE(environment::find("NCCL_TOPO_FILE"));
   }
   for (const int end : ends) close(end);
@@ -251,7 +250,7 @@ TEST_CASE("an inherited topology file is replaced, and the user's is not") {
        {format("/proc/self/fd/%d", fileno(own)), std::string("/absent.xml")}) {
     CHECK(sandbox.warnings.empty());
     environment::set("NCCL_TOPO_FILE", chosen);
-    publish_topology_file(fresh);
+    start("p5");
     CHECK(get("NCCL_TOPO_FILE") == chosen);
   }
   std::fclose(own);

@@ -20,6 +20,9 @@ struct TopologyFile {
 TopologyFile make_topology_file(const Machine& machine, const FabricSummary& fabric,
                                 const std::vector<DevicePlan>& devices);
 
+// Unsets NCCL_TOPO_FILE if it names the file that another process published.
+void forget_inherited_topology_file();
+
 // Points NCCL_TOPO_FILE at a needed file, unless the user has named one. The file is in memory,
 // lasts as long as this process, and can be read by the user's other processes.
 void publish_topology_file(const TopologyFile& file);
