@@ -12,3 +12,4 @@ endif
 # One line for each folder of tests.
 include tests/platform/Makefile.inc
 include tests/abi/Makefile.inc
+include tests/ops/Makefile.inc

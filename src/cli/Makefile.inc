@@ -14,3 +14,6 @@ weft_LDADD = libweftdriver.a libweft.a $(FABRIC_LIBS)
 # Each subcommand adds to weft_SOURCES.
 include src/cli/bench/Makefile.inc
 include src/cli/topo/Makefile.inc
+include src/cli/doctor/Makefile.inc
+include src/cli/stats/Makefile.inc
+include src/cli/top/Makefile.inc

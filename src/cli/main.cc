@@ -14,11 +14,16 @@ namespace weft::cli {
 
 // Each subcommand defines its function in its own folder.
 Command bench_command();
+Command doctor_command();
+Command stats_command();
+Command top_command();
 Command topo_command();
 
 namespace {
 
-std::vector<Command> all_commands() { return {bench_command(), topo_command()}; }
+std::vector<Command> all_commands() {
+  return {bench_command(), doctor_command(), stats_command(), top_command(), topo_command()};
+}
 
 // Reads a finite number within the option's range, with a K, M or G after it if `is_size`.
 double parse_number(const Option& option, const std::string& text, bool whole, bool is_size) {

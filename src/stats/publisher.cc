@@ -10,6 +10,7 @@
 #include <ctime>
 #include <system_error>
 
+#include "weft/base/environment.h"
 #include "weft/base/log.h"
 #include "weft/base/text.h"
 #include "weft/stats/layout.h"
@@ -28,6 +29,13 @@ void require_file_size_allowed() {
     throw std::system_error(EFBIG, std::generic_category(),
                             format("ulimit -f is below %zu bytes", sizeof(Segment)));
   }
+}
+
+std::string first_set(std::initializer_list<const char*> variables) {
+  for (const char* name : variables) {
+    if (std::string value = environment::get(name); !value.empty()) return value;
+  }
+  return {};
 }
 
 template <typename Record, size_t kCapacity>
@@ -67,6 +75,11 @@ Publisher::Publisher(const std::string& device) : owner_pid_(getpid()) {
   identity.worker = next_worker++;
   gethostname(identity.host, sizeof identity.host - 1);
   device.copy(identity.device, sizeof identity.device - 1);
+  first_set({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"})
+      .copy(identity.job, sizeof identity.job - 1);
+  // The innermost launcher comes first: srun often starts torchrun or mpirun.
+  first_set({"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"})
+      .copy(identity.rank, sizeof identity.rank - 1);
   segment_->version = kLayoutVersion;
   segment_->magic.store(kSegmentMagic, std::memory_order_release);
 }

@@ -19,12 +19,15 @@ constexpr size_t kMaxRails = 4;
 constexpr size_t kMaxPeers = 65536;
 constexpr size_t kMaxWaits = 65536;
 
-// Written once, before `magic`.
+// Written once, before `magic`. A reader could find the job and rank in /proc/PID/environ, but
+// reading that blocks while the process is stuck in a driver.
 struct Identity {
   uint32_t pid;     // as the process sees it; a forked child holds the descriptor under another
   uint32_t worker;  // never reused within the process
   char host[72];
   char device[64];
+  char job[64];  // from the launcher, like the rank; either may be empty
+  char rank[16];
 };
 
 template <typename Record, size_t kCapacity>

@@ -1,0 +1,127 @@
+// What a working plugin found, judged against what the machine has.
+#include <algorithm>
+#include <set>
+
+#include "cli/doctor/checks.h"
+#include "weft/base/text.h"
+#include "weft/platform/diagnosis.h"
+
+namespace weft::cli::doctor {
+namespace {
+
+void check_provider(const Host& host, const Inspection& plugin, Findings& findings) {
+  const std::string provider = plugin.provider();
+  if (provider.empty()) return;
+  Finding finding{"provider", Grade::ok, *plugin.log.find("Selected provider is ")};
+  const std::string expected = platform::expected_fabric_name(host.machine);
+  if (!expected.empty() && provider != "efa" && provider != "cxi") {
+    finding.grade = Grade::failure;
+    finding.message += ", on a machine that should use " + expected;
+    finding.remedy = platform::diagnose_missing_fabric(host.machine) + '.';
+  } else if (is_software_provider(provider)) {
+    finding.grade = Grade::warning;
+    finding.message += "; it runs in software, like NCCL's own sockets";
+    finding.remedy = "Fine for a trial. For speed, use a host with EFA or Slingshot.";
+  }
+  findings.push_back(finding);
+}
+
+void check_rails(const Host& host, const Inspection& plugin, Findings& findings) {
+  std::set<std::string> nics;
+  std::set<size_t> widths;
+  for (size_t index = 0; index < plugin.devices.size(); ++index) {
+    const Device& device = plugin.devices[index];
+    std::string message =
+        format("device %zu (%s), %g Gbit/s", index, device.name.c_str(), device.speed_mbps / 1e3);
+    if (!device.rails.empty()) message += ": " + join(device.rails, " ");
+    findings.push_back({"rails", Grade::ok, message});
+    nics.insert(device.rails.begin(), device.rails.end());
+    widths.insert(device.rails.size());
+  }
+  if (widths.size() > 1) {
+    findings.push_back(
+        {"rails", Grade::warning,
+         format("devices have from %zu to %zu rails, and the narrowest sets the pace",
+                *widths.begin(), *widths.rbegin()),
+         "Look for the missing NIC with fi_info and dmesg."});
+  }
+  const size_t complete = host.machine.instance().nics;
+  const bool narrowed = host.settings.only_rail >= 0 || host.settings.force_num_rails > 0;
+  if (plugin.provider() == "efa" && !nics.empty() && nics.size() < complete && !narrowed) {
+    findings.push_back(
+        {"rails", Grade::warning,
+         format("%zu of the %zu EFA devices of a %s are in use", nics.size(), complete,
+                host.machine.product_name.c_str()),
+         "Unless this job has only part of the machine, attach all EFA interfaces to the instance "
+         "and pass them all to the container."});
+  }
+}
+
+bool all_devices_take(const Inspection& plugin, int kind) {
+  return std::all_of(plugin.devices.begin(), plugin.devices.end(),
+                     [&](const Device& device) { return (device.pointer_support & kind) != 0; });
+}
+
+std::string reason(const Inspection& plugin, const std::string& start) {
+  const auto rest = plugin.log.find(start);
+  return rest ? ": " + *rest : "";
+}
+
+void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& findings) {
+  if (all_devices_take(plugin, nccl::kCudaMemory)) {
+    findings.push_back({"gpudirect", Grade::ok, "GPUDirect RDMA is on"});
+    findings.push_back({"dmabuf", Grade::ok,
+                        all_devices_take(plugin, nccl::kDmaBuf)
+                            ? "GPU memory can be registered through DMA-BUF"
+                            : "DMA-BUF is off, so GPU memory is registered by address" +
+                                  reason(plugin, "DMA-BUF is off: ")});
+    return;
+  }
+  const bool expected = host.machine.instance().gpu_direct;
+  if (!expected && plugin.gpus == 0 && !host.machine.has(platform::PciKind::gpu)) {
+    findings.push_back({"gpudirect", Grade::ok, "not needed, as there is no GPU"});
+    return;
+  }
+  const bool waived = host.settings.disable_gdr || host.settings.disable_gdr_required_check;
+  findings.push_back(
+      {"gpudirect", expected && !waived ? Grade::failure : Grade::warning,
+       "GPUDirect RDMA is off, so NCCL copies all traffic through host memory" +
+           reason(plugin, "GPUDirect RDMA is off: "),
+       host.settings.disable_gdr ? "unset OFI_NCCL_DISABLE_GDR"
+       : plugin.gpus == 0
+           ? "CUDA sees no GPU: check nvidia-smi, CUDA_VISIBLE_DEVICES and the container's --gpus."
+           : "Use a libfabric built with CUDA support, and on the host load efa_nv_peermem or "
+             "nvidia_peermem, or NVIDIA's open kernel driver for DMA-BUF."});
+}
+
+// Warnings that no other check has turned into a finding.
+void check_warnings(const Host& host, const Inspection& plugin, Findings& findings) {
+  for (const std::string& line : plugin.log.warnings) {
+    const bool covered = line.starts_with("Ignoring ") || line.starts_with("Running on the ") ||
+                         line.starts_with("GPUDirect RDMA is off") ||
+                         std::count(host.complaints.begin(), host.complaints.end(), line) != 0;
+    if (covered && plugin.weft_version()) continue;
+    const bool corrupts = line.find("corrupt data") != std::string::npos;
+    findings.push_back({"log", corrupts ? Grade::failure : Grade::warning, line,
+                        "Do as the plugin says; --verbose shows its whole log."});
+  }
+}
+
+}  // namespace
+
+bool is_software_provider(const std::string& provider) {
+  const std::string core = provider.substr(0, provider.find(';'));
+  return core == "tcp" || core == "net" || core == "udp" || core == "sockets" || core == "shm";
+}
+
+void check_fabric(const Host& host, const Inspection& plugin, Findings& findings) {
+  check_provider(host, plugin, findings);
+  check_rails(host, plugin, findings);
+  if (const auto protocol = plugin.log.find("Using transport protocol ")) {
+    findings.push_back({"protocol", Grade::ok, *protocol});
+  }
+  check_gpu_direct(host, plugin, findings);
+  check_warnings(host, plugin, findings);
+}
+
+}  // namespace weft::cli::doctor

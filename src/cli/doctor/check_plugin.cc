@@ -1,0 +1,162 @@
+// Which plugin NCCL would use, and with which libfabric. The search is that of NCCL 2.28 and later.
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/doctor/checks.h"
+#include "weft/base/environment.h"
+#include "weft/base/text.h"
+#include "weft/platform/diagnosis.h"
+
+namespace weft::cli::doctor {
+namespace {
+
+using Stage = Inspection::Stage;
+
+// Empty if the tool has no plugin beside it.
+std::string own_plugin() {
+  try {
+    return driver::own_plugin_path();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+std::string how_to_choose_weft() {
+  const std::string path = own_plugin();
+  if (path.empty()) return "Set NCCL_NET_PLUGIN to the path of libnccl-net-weft.so.";
+  return "export NCCL_NET_PLUGIN=" + path;
+}
+
+std::string how_to_fix_init(const Host& host, const Inspection& plugin) {
+  if (!plugin.weft_version()) return how_to_choose_weft();
+  if (has_fatal_variable(host)) return "Unset the fatal variables.";
+  if (!platform::expected_fabric_name(host.machine).empty()) {
+    return platform::diagnose_missing_fabric(host.machine) + '.';
+  }
+  return "sysfs shows no EFA or Slingshot NIC. Check FI_PROVIDER against what `fi_info -t "
+         "FI_EP_RDM` lists; FI_PROVIDER=tcp works anywhere.";
+}
+
+// Why NCCL would pass over this plugin.
+Finding rejection(const Host& host, const Inspection& plugin) {
+  Finding finding{"plugin", Grade::failure, "", how_to_choose_weft()};
+  switch (plugin.stage) {
+    case Stage::not_found:
+      finding.message = "NCCL would not find " + file_names_for(plugin.name).back();
+      break;
+    case Stage::unloadable:
+      finding.message = "NCCL could not use " + plugin.name + ": " + plugin.error;
+      if (plugin.error.find("is not a net plugin") == std::string::npos) {
+        finding.remedy = "Run ldd on the plugin, and put what it lacks on LD_LIBRARY_PATH.";
+      }
+      break;
+    case Stage::loaded:
+      finding.message = "NCCL_NET=" + environment::find("NCCL_NET").value_or("") + " rules out " +
+                        plugin.path + ", whose network is \"" + plugin.network + '"';
+      finding.remedy = "Unset NCCL_NET, or set it to \"" + plugin.network + "\".";
+      break;
+    default:
+      finding.message = plugin.path + " does not start: " + plugin.error;
+      // Weft gives the reason at INFO on a machine that is not expected to have a fabric.
+      if (plugin.log.warnings.empty() && !plugin.log.infos.empty()) {
+        finding.message += ": " + plugin.log.infos.back();
+      }
+      finding.remedy = how_to_fix_init(host, plugin);
+  }
+  return finding;
+}
+
+Finding acceptance(const Inspection& plugin, const std::string& introduction) {
+  const auto version = plugin.weft_version();
+  const std::string message = introduction + plugin.path + " (" +
+                              (version ? "Weft " + *version : "not Weft") + ", interface v" +
+                              plugin.abi + ", network \"" + plugin.network + "\")";
+  if (version) return {"plugin", Grade::ok, message};
+  return {"plugin", Grade::warning, message, how_to_choose_weft()};
+}
+
+// What becomes of a job that no plugin serves.
+std::string consequence() {
+  const auto network = environment::find("NCCL_NET");
+  if (!network) return "jobs would run on NCCL's own transports, most likely its sockets";
+  const bool built_in =
+      equal_ignoring_case(*network, "Socket") || equal_ignoring_case(*network, "IB");
+  return built_in ? "jobs would run on NCCL's own " + *network + " transport"
+                  : "jobs would fail, as no network has the name in NCCL_NET";
+}
+
+Lines candidates(const std::string& forced) {
+  if (!forced.empty()) {
+    const bool in_this_folder =
+        forced.find('/') == std::string::npos && access(forced.c_str(), F_OK) == 0;
+    return {in_this_folder ? "./" + forced : forced};
+  }
+  const auto list = environment::find("NCCL_NET_PLUGIN");
+  if (!list) return {"libnccl-net.so"};
+  if (equal_ignoring_case(*list, "none")) return {};
+  Lines names;  // not split(): NCCL keeps the spaces around an item
+  for (size_t start = 0, end = 0; start < list->size(); start = end + 1) {
+    end = std::min(list->find(',', start), list->size());
+    if (end > start) names.push_back(list->substr(start, end - start));
+  }
+  return names;
+}
+
+// Lets one run show the faults that lie behind a wrong choice of plugin.
+Inspection inspect_own_plugin(const Session& session, const Host& host, Findings& findings) {
+  environment::unset("NCCL_NET");
+  Inspection plugin = inspect(session, own_plugin(), !has_fatal_variable(host));
+  if (plugin.accident) {
+    findings.push_back(*plugin.accident);
+  } else if (plugin.stage == Stage::working) {
+    findings.push_back(acceptance(plugin, "the other checks use "));
+  } else {
+    findings.push_back(rejection(host, plugin));
+  }
+  return plugin;
+}
+
+}  // namespace
+
+Inspection check_plugin(const Session& session, const Host& host, const std::string& forced,
+                        Findings& findings) {
+  const auto list = environment::find("NCCL_NET_PLUGIN");
+  const std::string origin = !forced.empty() ? "with --plugin " + forced
+                             : list          ? "with NCCL_NET_PLUGIN=" + *list
+                                             : "with NCCL_NET_PLUGIN unset";
+  Findings passed_over;
+  Inspection last;
+  bool tried_weft = false;
+  for (const std::string& name : candidates(forced)) {
+    Inspection plugin = inspect(session, name, !has_fatal_variable(host));
+    if (plugin.accident || plugin.stage == Stage::working) {
+      for (Finding& finding : passed_over) finding.grade = Grade::warning;
+      findings.insert(findings.end(), passed_over.begin(), passed_over.end());
+      findings.push_back(plugin.accident ? *plugin.accident
+                                         : acceptance(plugin, origin + ", NCCL would load "));
+      return plugin;
+    }
+    passed_over.push_back(rejection(host, plugin));
+    if (tried_weft) continue;
+    tried_weft = plugin.weft_version().has_value();
+    last = std::move(plugin);
+  }
+  if (passed_over.empty()) {
+    passed_over.push_back(
+        {"plugin", Grade::failure, "NCCL would load no plugin", how_to_choose_weft()});
+  }
+  passed_over.back().message = origin + ", " + passed_over.back().message + "; " + consequence();
+  findings.insert(findings.end(), passed_over.begin(), passed_over.end());
+  if (tried_weft || !forced.empty() || own_plugin().empty()) return last;
+  return inspect_own_plugin(session, host, findings);
+}
+
+void check_libfabric(const Inspection& plugin, Findings& findings) {
+  if (plugin.libfabric_path.empty()) return;
+  std::string message = plugin.libfabric_path + " is libfabric " + plugin.libfabric_version;
+  if (!plugin.providers.empty()) message += ", with providers " + join(plugin.providers, " ");
+  findings.push_back({"libfabric", Grade::ok, message});
+}
+
+}  // namespace weft::cli::doctor

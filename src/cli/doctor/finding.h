@@ -1,0 +1,49 @@
+// What `weft doctor` reports, and how the findings of all ranks are printed.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace weft::cli::doctor {
+
+enum class Grade : uint8_t { ok, warning, failure };
+
+struct Finding {
+  std::string check;
+  Grade grade = Grade::ok;
+  std::string message;
+  std::string remedy = {};  // every warning and failure has one
+
+  bool operator==(const Finding&) const = default;
+};
+using Findings = std::vector<Finding>;
+
+// For sending to another rank.
+std::string pack_findings(const Findings& findings);
+Findings unpack_findings(const std::string& packed);
+
+// The findings of all ranks, with those that several share listed once.
+class Summary {
+ public:
+  explicit Summary(std::vector<std::string> hosts) : hosts_(std::move(hosts)) {}  // by rank
+
+  void add(int rank, const Findings& findings);
+  Grade worst() const;
+  std::string text() const;
+  std::string json() const;
+
+ private:
+  struct Entry {
+    Finding finding;
+    std::vector<int> ranks;
+  };
+
+  std::vector<std::string> hosts_;
+  std::vector<Entry> entries_;  // those of one check are together
+};
+
+// "rank 3 (node1), rank 4 (node1)", cut short if there are many.
+std::string name_ranks(const std::vector<int>& ranks, const std::vector<std::string>& hosts);
+
+}  // namespace weft::cli::doctor

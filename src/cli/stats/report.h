@@ -1,0 +1,103 @@
+// Workers' snapshots with their repeated records merged and their times turned into ages. Every
+// output format, and `weft top`, starts from this.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "weft/stats/reader.h"
+
+namespace weft::cli {
+
+// A live worker publishes several times a second.
+constexpr uint64_t kStaleAfterMs = 2000;
+
+struct CounterField {
+  const char* name;
+  uint64_t stats::Counters::*member;
+  const char* meaning;
+  bool is_traffic;  // top shows a rate instead of a total
+};
+
+constexpr std::array<CounterField, 7> kCounterFields{{
+    {"sent_bytes", &stats::Counters::bytes_sent, "Payload bytes sent", true},
+    {"received_bytes", &stats::Counters::bytes_received, "Payload bytes received", true},
+    {"sent_messages", &stats::Counters::messages_sent, "Messages sent", true},
+    {"received_messages", &stats::Counters::messages_received, "Messages received", true},
+    {"retries", &stats::Counters::retries, "Posts that the provider refused", false},
+    {"errors", &stats::Counters::errors, "Errors", false},
+    {"failovers", &stats::Counters::failovers, "Rail failovers", false},
+}};
+
+struct Activity {
+  stats::Counters counters;
+  uint64_t outstanding = 0;
+  uint64_t oldest_ms = 0;  // peers only
+  bool up = true;          // rails only
+
+  Activity& operator+=(const Activity& other);
+};
+
+// The name of a NIC and its place in the device, or of a host and a process on it.
+struct Party {
+  std::string name;
+  uint32_t number = 0;
+  bool is_rail = false;  // rails sort by number, and peers by name
+
+  bool operator<(const Party& other) const;
+};
+using Activities = std::map<Party, Activity>;
+
+struct WorkerReport {
+  uint32_t id = 0;
+  uint64_t now_ms = 0;
+  uint64_t age_ms = 0;
+  uint64_t omitted = 0;
+  Activities rails;
+  Activities peers;
+};
+
+// The connections of a device that miss the same thing from the same process.
+struct Wait {
+  Party peer;
+  stats::Direction direction;
+  stats::Missing missing;
+  uint64_t connections = 0;
+  uint64_t bytes = 0;  // of the request that has waited longest
+  uint64_t waited_ms = 0;
+};
+
+struct DeviceReport {
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+  std::vector<WorkerReport> workers;
+  std::vector<Wait> waits;  // longest first
+
+  Activities total(Activities WorkerReport::*which) const;
+};
+
+struct ProcessReport {
+  stats::Process identity;  // without its workers
+  uint64_t silent_ms = 0;   // the age of its oldest snapshot
+  std::map<std::string, DeviceReport> devices;
+
+  const char* state() const;  // "running", "stopped" or "silent"
+};
+
+struct Report {
+  std::vector<ProcessReport> processes;
+  std::vector<std::string> problems;
+};
+
+// Waits shorter than `least_wait_ms` are left out.
+Report make_report(stats::Survey survey, uint64_t least_wait_ms);
+
+// Reads the values of --pid. Throws Error for one that is no process id.
+std::vector<int> parse_pids(const std::vector<std::string>& values);
+
+const char* name_of(stats::Direction direction);
+const char* name_of(stats::Missing missing);
+
+}  // namespace weft::cli

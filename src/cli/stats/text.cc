@@ -1,0 +1,162 @@
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/stats/formats.h"
+#include "weft/base/text.h"
+
+namespace weft::cli {
+namespace {
+
+using std::to_string;
+
+Lines with_counter_headings(Lines headings, Traffic traffic) {
+  append(headings, traffic == Traffic::total ? Lines{">SENT", ">RECEIVED", ">MSGS OUT", ">MSGS IN"}
+                                             : Lines{">SENT/s", ">RECEIVED/s", ">OUT/s", ">IN/s"});
+  append(headings, {">PENDING", ">RETRIES", ">ERRORS", ">FAILOVERS"});
+  return headings;
+}
+
+Lines with_counters(Lines cells, const Activity& activity) {
+  const stats::Counters& counters = activity.counters;
+  append(cells, {show_bytes(counters.bytes_sent), show_bytes(counters.bytes_received),
+                 to_string(counters.messages_sent), to_string(counters.messages_received),
+                 to_string(activity.outstanding), to_string(counters.retries),
+                 to_string(counters.errors), to_string(counters.failovers)});
+  return cells;
+}
+
+std::string show_oldest(const Activity& activity) {
+  return activity.outstanding == 0 ? "" : show_duration(activity.oldest_ms);
+}
+
+// "process 412 on node3 (python3, rank 5)"
+std::string describe(const stats::Process& process) {
+  std::string details = process.command;
+  if (!process.rank.empty()) details += ", rank " + process.rank;
+  if (process.own_pid != static_cast<uint32_t>(process.pid)) {
+    details += format(", process %u in its container", process.own_pid);
+  }
+  return format("process %d on %s (%s)", process.pid, process.host.c_str(), details.c_str());
+}
+
+// More is known about a peer on this host, unless two containers give it the same name.
+std::string describe(const Party& peer, const Report& report) {
+  if (peer.name.empty() && peer.number == 0) return "a peer that has not introduced itself";
+  std::vector<const stats::Process*> matches;
+  for (const ProcessReport& process : report.processes) {
+    const stats::Process& local = process.identity;
+    if (local.own_pid == peer.number && local.host == peer.name) matches.push_back(&local);
+  }
+  if (matches.size() == 1) return describe(*matches[0]);
+  return format("process %u on %s", peer.number, peer.name.c_str());
+}
+
+std::string action(const Wait& wait) {
+  const std::string size = to_string(wait.bytes) + " bytes";
+  switch (wait.direction) {
+    case stats::Direction::send: return "send of " + size;
+    case stats::Direction::receive: return "receive of up to " + size;
+    case stats::Direction::flush: return "flush";
+    default: return "connect";
+  }
+}
+
+const char* explain(stats::Missing missing) {
+  switch (missing) {
+    case stats::Missing::grant: return "no grant: the peer has not posted its receive";
+    case stats::Missing::data: return "no data: the peer has not sent, or the network lost it";
+    case stats::Missing::completion: return "no completion: the NIC has not finished the transfer";
+    default: return "no accept: the peer has not answered";
+  }
+}
+
+}  // namespace
+
+Lines process_table(const Report& report) {
+  Table table({">PID", "COMMAND", "JOB", ">RANK", "STATE", "DEVICE", ">PENDING", ">OLDEST",
+               ">WORKERS", ">CACHE HITS", ">MISSES"});
+  for (const ProcessReport& process : report.processes) {
+    const stats::Process& who = process.identity;
+    for (const auto& [name, device] : process.devices) {
+      Activity all;
+      for (const WorkerReport& worker : device.workers) {
+        for (const auto& [peer, activity] : worker.peers) all += activity;
+      }
+      table.add({to_string(who.pid), who.command, who.job, who.rank, process.state(), name,
+                 to_string(all.outstanding), show_oldest(all), to_string(device.workers.size()),
+                 to_string(device.cache_hits), to_string(device.cache_misses)});
+    }
+  }
+  return table.lines();
+}
+
+Lines rail_table(const Report& report, Traffic traffic) {
+  Table table(with_counter_headings({">PID", "NIC", ">RAIL", "STATE"}, traffic));
+  for (const ProcessReport& process : report.processes) {
+    for (const auto& [name, device] : process.devices) {
+      for (const auto& [rail, activity] : device.total(&WorkerReport::rails)) {
+        table.add(with_counters({to_string(process.identity.pid), rail.name, to_string(rail.number),
+                                 activity.up ? "up" : "DOWN"},
+                                activity));
+      }
+    }
+  }
+  return table.lines();
+}
+
+Lines peer_table(const Report& report, Traffic traffic) {
+  Table table(with_counter_headings({">PID", "PEER", ">OLDEST"}, traffic));
+  for (const ProcessReport& process : report.processes) {
+    Activities peers;
+    for (const auto& [name, device] : process.devices) {
+      for (const auto& [peer, activity] : device.total(&WorkerReport::peers)) {
+        peers[peer] += activity;
+      }
+    }
+    for (const auto& [peer, activity] : peers) {
+      table.add(with_counters({to_string(process.identity.pid),
+                               peer.name + ':' + to_string(peer.number), show_oldest(activity)},
+                              activity));
+    }
+  }
+  return table.lines();
+}
+
+Lines stall_lines(const Report& report) {
+  Lines lines;
+  std::vector<std::pair<uint64_t, Lines>> waits;
+  for (const ProcessReport& process : report.processes) {
+    const std::string who = describe(process.identity);
+    if (process.identity.stopped) {
+      lines.push_back(who + " is stopped by a signal or a debugger");
+    } else if (process.silent_ms >= kStaleAfterMs) {
+      lines.push_back(who + " has published nothing for " + show_duration(process.silent_ms) +
+                      ": it is frozen, or stuck in a call to libfabric or CUDA");
+    }
+    for (const auto& [name, device] : process.devices) {
+      for (const Wait& wait : device.waits) {
+        std::string what = "  " + action(wait) + " on " + name;
+        if (wait.connections > 1) what += " (" + to_string(wait.connections) + " connections)";
+        waits.push_back({wait.waited_ms,
+                         {who + " has waited " + show_duration(wait.waited_ms) + " for " +
+                              describe(wait.peer, report),
+                          what + "; " + explain(wait.missing)}});
+      }
+    }
+  }
+  std::stable_sort(waits.begin(), waits.end(),
+                   [](const auto& a, const auto& b) { return a.first > b.first; });
+  for (const auto& [waited_ms, text] : waits) append(lines, text);
+  for (std::string& line : lines) line = printable(line);
+  if (lines.empty()) lines.emplace_back("Nothing is stalled.");
+  return lines;
+}
+
+Lines no_process_lines() {
+  return {geteuid() == 0 ? "No process is publishing Weft's counters."
+                         : "None of your processes is publishing Weft's counters; root sees all.",
+          "A job appears with its first connection, unless OFI_NCCL_STATS=0."};
+}
+
+}  // namespace weft::cli

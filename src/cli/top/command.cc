@@ -1,0 +1,205 @@
+// `weft top`: the counters of this host's jobs, live.
+#include "cli/command.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <thread>
+
+#include "cli/stats/formats.h"
+#include "cli/top/terminal.h"
+#include "weft/base/text.h"
+
+namespace weft::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr uint64_t kStallMs = 1000;
+
+struct Options {
+  double interval_s = 1;
+  int count = 0;
+  std::string view = "rails";
+  std::vector<std::string> pids;
+
+  Clock::duration interval() const { return std::chrono::milliseconds(lround(interval_s * 1000)); }
+};
+
+// Turns the traffic totals of `now` into amounts per second. With no time passed they are 0.
+void differentiate(Activities& now, const Activities& before, uint64_t elapsed_ms) {
+  for (auto& [party, activity] : now) {
+    const auto earlier = before.find(party);
+    for (const CounterField& field : kCounterFields) {
+      if (!field.is_traffic) continue;
+      uint64_t& value = activity.counters.*field.member;
+      if (earlier != before.end()) value -= std::min(value, earlier->second.counters.*field.member);
+      value = elapsed_ms == 0 ? 0
+                              : static_cast<uint64_t>(std::round(static_cast<double>(value) * 1000 /
+                                                                 static_cast<double>(elapsed_ms)));
+    }
+  }
+}
+
+// Rates are taken worker by worker, so one that comes or goes does not disturb the others'.
+class Sampler {
+ public:
+  explicit Sampler(std::vector<int> pids) : pids_(std::move(pids)) {
+    if (!pids_.empty()) stats::survey(pids_);  // a named process must exist now, but may end later
+  }
+
+  Report sample() {
+    stats::Survey survey = stats::survey();
+    std::erase_if(survey.processes, [this](const stats::Process& process) {
+      return !pids_.empty() && std::count(pids_.begin(), pids_.end(), process.pid) == 0;
+    });
+    Report report = make_report(std::move(survey), kStallMs);
+    std::map<Key, WorkerReport> totals;
+    for (ProcessReport& process : report.processes) {
+      for (auto& [name, device] : process.devices) {
+        for (WorkerReport& worker : device.workers) {
+          const Key key{process.identity.pid, worker.id};
+          totals[key] = worker;
+          const WorkerReport& before = previous_.try_emplace(key, worker).first->second;
+          const uint64_t elapsed_ms = worker.now_ms - std::min(worker.now_ms, before.now_ms);
+          differentiate(worker.rails, before.rails, elapsed_ms);
+          differentiate(worker.peers, before.peers, elapsed_ms);
+        }
+      }
+    }
+    previous_ = std::move(totals);
+    return report;
+  }
+
+ private:
+  using Key = std::pair<int, uint32_t>;
+
+  std::vector<int> pids_;
+  std::map<Key, WorkerReport> previous_;
+};
+
+std::string title(const Report& report) {
+  uint64_t stalled = 0;
+  Activity all;
+  for (const ProcessReport& process : report.processes) {
+    for (const auto& [name, device] : process.devices) {
+      for (const Wait& wait : device.waits) stalled += wait.connections;
+      for (const auto& [rail, activity] : device.total(&WorkerReport::rails)) all += activity;
+    }
+  }
+  return format("weft top: %zu process%s, out %s/s, in %s/s, %ju stalled%s",
+                report.processes.size(), report.processes.size() == 1 ? "" : "es",
+                show_bytes(all.counters.bytes_sent).c_str(),
+                show_bytes(all.counters.bytes_received).c_str(), uintmax_t{stalled},
+                all.up ? "" : ", A RAIL IS DOWN");
+}
+
+Lines body(const Report& report, const std::string& view) {
+  Lines lines;
+  for (const std::string& problem : report.problems) lines.push_back(printable(problem));
+  if (report.processes.empty()) {
+    append(lines, no_process_lines());
+  } else if (view == "stalls") {
+    append(lines, stall_lines(report));
+  } else if (view == "peers") {
+    append(lines, peer_table(report, Traffic::per_second));
+  } else {
+    append(lines, process_table(report));
+    lines.emplace_back();
+    append(lines, rail_table(report, Traffic::per_second));
+  }
+  return lines;
+}
+
+void run_plain(const Options& options, Sampler& sampler) {
+  sampler.sample();
+  for (int frame = 0; frame < std::max(options.count, 1); ++frame) {
+    std::this_thread::sleep_for(options.interval());
+    const Report report = sampler.sample();
+    print((frame == 0 ? "" : "\n") + title(report) + '\n');
+    print(body(report, options.view));
+  }
+}
+
+class Screen {
+ public:
+  explicit Screen(std::string view) : view_(std::move(view)) {}
+
+  // Returns false if the user quits before the deadline.
+  bool show(const Report& report, Clock::time_point deadline) {
+    do {
+      draw(report);
+      for (char key : terminal_.wait_for_keys(deadline)) {
+        if (key == 'q' || key == 'Q') return false;
+        press(key);
+      }
+    } while (Clock::now() < deadline);
+    return true;
+  }
+
+ private:
+  // The title and the line of keys take two rows.
+  size_t page() const { return std::max<size_t>(terminal_.rows(), 3) - 2; }
+
+  void draw(const Report& report) {
+    const Lines lines = body(report, view_);
+    first_ = std::min(first_, lines.size() - std::min(lines.size(), page()));
+    const size_t end = std::min(lines.size(), first_ + page());
+    Lines shown{"q quit  r rails  p peers  s stalls"};
+    if (end - first_ < lines.size()) {
+      shown[0] += format("  arrows scroll (lines %zu-%zu of %zu)", first_ + 1, end, lines.size());
+    }
+    shown.insert(shown.end(), lines.data() + first_, lines.data() + end);
+    terminal_.draw(title(report), shown);
+  }
+
+  void press(char key) {
+    if (key == 'j') ++first_;
+    if (key == 'k') first_ -= std::min<size_t>(first_, 1);
+    if (key == ' ') first_ += page();
+    if (key == 'b') first_ -= std::min(first_, page());
+    if (key == 'g') first_ = 0;
+    for (const char* view : {"rails", "peers", "stalls"}) {
+      if (key != view[0]) continue;
+      view_ = view;
+      first_ = 0;
+    }
+  }
+
+  Terminal terminal_;
+  std::string view_;
+  size_t first_ = 0;
+};
+
+int run(const Options& options) {
+  Sampler sampler(parse_pids(options.pids));
+  if (options.count > 0 || !Terminal::is_available()) {
+    run_plain(options, sampler);
+    return 0;
+  }
+  Screen screen(options.view);
+  for (bool open = true; open;) {
+    const Report report = sampler.sample();
+    open = screen.show(report, Clock::now() + options.interval());
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command top_command() {
+  const auto options = std::make_shared<Options>();
+  return {"top",
+          "Show the traffic and stalls of the jobs on this host, live",
+          {{"-d,--interval", &options->interval_s, "Seconds between updates", {}, 0.5, 3600},
+           {"-n,--count",
+            &options->count,
+            "Print N updates as plain text; 1 without a terminal",
+            {},
+            1},
+           {"--view", &options->view, "What to show first", {"rails", "peers", "stalls"}},
+           {"-p,--pid", &options->pids, "Only these processes, separated by commas"}},
+          [options] { return run(*options); }};
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,18 @@
+ops_scripts = tests/ops/doctor_mock.sh tests/ops/prometheus.sh tests/ops/stats.sh tests/ops/top.sh
+EXTRA_DIST += $(ops_scripts) tests/ops/lib.sh
+TESTS += $(ops_scripts)
+
+check_PROGRAMS += tests/ops/fake_job
+tests_ops_fake_job_SOURCES = tests/ops/fake_job.cc
+tests_ops_fake_job_LDADD = libweft.a
+
+check_PROGRAMS += tests/ops/libnccl-net-mock.so
+tests_ops_libnccl_net_mock_so_SOURCES = tests/ops/mock_plugin.cc
+tests_ops_libnccl_net_mock_so_LDFLAGS = -shared
+
+if HAVE_CATCH
+check_PROGRAMS += tests/ops/segment_test
+TESTS += tests/ops/segment_test
+tests_ops_segment_test_SOURCES = tests/ops/segment_test.cc
+tests_ops_segment_test_LDADD = libcatchmain.a libweft.a $(CATCH_LIBS)
+endif
