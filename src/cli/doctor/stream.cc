@@ -129,7 +129,7 @@ bool Stream::finish() {
   if (done == 0) return false;
   request_ = nullptr;
   if (!sends_ && !flushing_) {
-    if (static_cast<size_t>(size) != size_of_message(message_)) {
+    if (static_cast<size_t>(size) != size_of_message(message_) && wrong_data_.empty()) {
       wrong_data_ = format("wrong data: %d bytes arrived of %zu", size, size_of_message(message_));
     }
     if (Region& memory = region(); memory.buffer.memory() == Memory::cuda) {
