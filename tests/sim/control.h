@@ -9,11 +9,11 @@
 //   PROFILE    p4d, p5, p5en, cxi or null
 //   SEED       of every random choice (1)
 //   NICS       how many of the profile's NICs exist (4; p5 has up to 32, p5en 16)
-//   GPUS       how many GPUs the stand-in driver has (8); environment only
+//   GPUS       how many GPUs the stand-in driver has (8)
 //   GDR        0: the NICs cannot reach GPU memory (1)
 //   DMABUF     0: neither NIC nor driver has DMA-BUF; only: GPU memory registers no other way (1)
 //   RECEIVE    unsolicited, or consume: each write with data uses up a receive (unsolicited)
-//   ORDERED    1: endpoints may ask for in-order aligned 128-byte placement (0)
+//   ORDERED    1: each aligned 128-byte block is placed in order, and EFA says so (0)
 //   TX_DEPTH, RX_DEPTH   cap an endpoint's queues (the profile's)
 //   REFUSE     percentage of posts refused with -FI_EAGAIN although there is room (5)
 //   DELAY      the most CQ reads that one step of an operation waits; 0 keeps order (64)
@@ -106,7 +106,11 @@ enum WeftSimCount {
   WEFT_SIM_MRS,
   // Events since the last reseed, to prove that a test reached its rare branch.
   WEFT_SIM_FAILED_CALLS,
-  WEFT_SIM_REFUSALS,
+  WEFT_SIM_REFUSALS,  // the sum of the next four
+  WEFT_SIM_REFUSED_SENDS,
+  WEFT_SIM_REFUSED_RECVS,
+  WEFT_SIM_REFUSED_WRITES,
+  WEFT_SIM_REFUSED_READS,
   WEFT_SIM_ERROR_COMPLETIONS,
   WEFT_SIM_LOST_COMPLETIONS,
   WEFT_SIM_DUPLICATES,    // pieces of writes placed twice
@@ -114,8 +118,17 @@ enum WeftSimCount {
   WEFT_SIM_STRAY_WRITES,  // pieces dropped because their target endpoint had closed
   WEFT_SIM_FLUSHES,       // reads of GPU memory
   WEFT_SIM_DMABUF_MRS,    // registrations made through DMA-BUF
+  WEFT_SIM_COUNT_KINDS,
 };
 uint64_t weft_sim_count(WeftSimCount what);
+
+// Lists the open regions, as far as there is room, and returns how many there are.
+struct WeftSimRegion {
+  const void* start;
+  size_t bytes;
+  uint64_t access;
+};
+size_t weft_sim_regions(WeftSimRegion* out, size_t capacity);
 
 // Payload that this NIC has sent to other endpoints since the last reseed. NICs are numbered from
 // 0 in bus order.

@@ -1,0 +1,138 @@
+// Address vectors.
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <cstring>
+
+#include "tests/sim/inbox.h"
+#include "tests/sim/objects.h"
+#include "weft/base/text.h"
+
+namespace weft::sim {
+namespace {
+
+fi_addr_t insert_one(AddressVector& av, const std::byte* name) {
+  Address address = 0;
+  std::memcpy(&address, name, sizeof address);
+  if (process_of(address) == 0 ||
+      std::memcmp(name, name_of(address).data(), av.domain->interface->name_bytes) != 0) {
+    return FI_ADDR_NOTAVAIL;
+  }
+  const auto [known, added] = av.index_of.try_emplace(address, av.entries.size());
+  if (added) {
+    if (av.free_entries.empty()) {
+      av.entries.emplace_back();
+    } else {
+      known->second = av.free_entries.back();
+      av.free_entries.pop_back();
+    }
+    av.entries[known->second].address = address;
+    ++world().counts[WEFT_SIM_AV_ENTRIES];
+  }
+  // EFA does not count repeated insertions, so one removal takes the entry from all its users.
+  if (added || !av.domain->profile->efa) ++av.entries[known->second].insertions;
+  return known->second;
+}
+
+int insert_addresses(fid_av* handle, const void* names, size_t count, fi_addr_t* indices,
+                     uint64_t /*flags*/, void* /*context*/) {
+  const Locked lock;
+  if (const int error = world().enter(WEFT_SIM_AV_INSERT)) return error;
+  auto& av = *static_cast<AddressVector*>(handle);
+  int inserted = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const size_t offset = i * av.domain->interface->name_bytes;
+    const fi_addr_t index = insert_one(av, static_cast<const std::byte*>(names) + offset);
+    if (indices) indices[i] = index;
+    inserted += index != FI_ADDR_NOTAVAIL;
+  }
+  return inserted;
+}
+
+bool in_use(const AddressVector& av, Address address) {
+  return std::any_of(av.endpoints.begin(), av.endpoints.end(), [&](const Endpoint* endpoint) {
+    return std::any_of(endpoint->operations.begin(), endpoint->operations.end(),
+                       [&](const auto& entry) { return entry.second.target == address; });
+  });
+}
+
+int remove_addresses(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t /*flags*/) {
+  const Locked lock;
+  auto& av = *static_cast<AddressVector*>(handle);
+  for (size_t i = 0; i < count; ++i) {
+    const Address address = av.at(indices[i]);
+    if (address == 0) {
+      world().breach(WEFT_SIM_RULE_API, "fi_av_remove of an entry that does not exist");
+      return -FI_EINVAL;
+    }
+    if (--av.entries[indices[i]].insertions != 0) continue;
+    if (in_use(av, address)) {
+      world().breach(14, "an address was removed while an operation towards it is unfinished");
+    }
+    av.entries[indices[i]].address = 0;
+    av.free_entries.push_back(indices[i]);
+    av.index_of.erase(address);
+    av.lately_removed[av.removals++ % av.lately_removed.size()] = address;
+    --world().counts[WEFT_SIM_AV_ENTRIES];
+  }
+  return 0;
+}
+
+int look_up_address(fid_av* handle, fi_addr_t index, void* name, size_t* bytes) {
+  const Locked lock;
+  const auto& av = *static_cast<AddressVector*>(handle);
+  if (av.at(index) == 0) return -FI_EINVAL;
+  const size_t name_bytes = av.domain->interface->name_bytes;
+  std::memcpy(name, name_of(av.at(index)).data(), std::min(*bytes, name_bytes));
+  *bytes = name_bytes;
+  return 0;
+}
+
+const char* print_address(fid_av* /*av*/, const void* name, char* text, size_t* bytes) {
+  Address address = 0;
+  std::memcpy(&address, name, sizeof address);
+  *bytes = 1 + std::snprintf(text, *bytes, "sim://%d/%" PRIu64, process_of(address),
+                             address - inbox_of(address));
+  return text;
+}
+
+int close_address_vector(fid* handle) {
+  const Locked lock;
+  auto& av = as<AddressVector>(handle);
+  if (!av.endpoints.empty()) return refuse_close("an address vector", av.endpoints.size());
+  --av.domain->children;
+  --world().counts[WEFT_SIM_AVS];
+  world().counts[WEFT_SIM_AV_ENTRIES] -= av.index_of.size();
+  delete &av;
+  return 0;
+}
+
+}  // namespace
+
+std::array<Address, 4> name_of(Address address) {
+  return {address, ~address, address * 0x9e3779b97f4a7c15, 0x6d69732d74666577};
+}
+
+int open_address_vector(fid_domain* domain, fi_av_attr* /*attr*/, fid_av** result, void* context) {
+  static fi_ops fid_ops = make_fid_ops(close_address_vector);
+  static auto ops = make_table<fi_ops_av>([](auto& table) {
+    table.insert = insert_addresses;
+    table.insertsvc = Unsupported();
+    table.insertsym = Unsupported();
+    table.remove = remove_addresses;
+    table.lookup = look_up_address;
+    table.straddr = print_address;
+  });
+  const Locked lock;
+  if (const int error = world().enter(WEFT_SIM_AV_OPEN)) return error;
+  auto* av = new AddressVector{};
+  av->fid = {FI_CLASS_AV, context, &fid_ops};
+  av->ops = &ops;
+  av->domain = static_cast<Domain*>(domain);
+  ++av->domain->children;
+  ++world().counts[WEFT_SIM_AVS];
+  *result = av;
+  return 0;
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,311 @@
+// An operation at the endpoint that posted it, from the post to the completion.
+#include <algorithm>
+#include <cstring>
+
+#include "tests/sim/traffic.h"
+
+namespace weft::sim {
+namespace {
+
+constexpr int kPiecesPerStep = 8;
+constexpr int kForeignPeer = -3;  // the label of whatever is in another process
+constexpr uint64_t kKindFlags =
+    FI_MSG | FI_TAGGED | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+
+// What efa-direct leaves in a context, and expects to find there at the end.
+constexpr auto kScribble = [] {
+  std::array<unsigned char, sizeof(fi_context2)> bytes{};
+  bytes.fill(0xc7);
+  return bytes;
+}();
+
+// Events name their operation, since it or its endpoint may be gone by the time they run.
+struct Ticket {
+  Address endpoint;
+  uint64_t number;
+
+  std::pair<Endpoint*, Operation*> find() const {
+    Endpoint* owner = world().find_endpoint(endpoint);
+    if (!owner || owner->dead) return {};
+    const auto found = owner->operations.find(number);
+    return {owner, found == owner->operations.end() ? nullptr : &found->second};
+  }
+};
+
+bool owns_context(const Endpoint& endpoint, const Post& post) {
+  return endpoint.interface->mode & FI_CONTEXT2 && post.context && post.flags & FI_COMPLETION;
+}
+
+bool is_long_send(const Endpoint& endpoint, const Post& post) {
+  return post.flags & FI_SEND && post.bytes() > endpoint.interface->eager_bytes;
+}
+
+unsigned fixed_delay(const Endpoint& endpoint, const Operation& operation) {
+  return operation.flags & FI_SEND && operation.state == Operation::moving ? endpoint.send_delay
+                                                                           : 0;
+}
+
+std::optional<WeftSimFault> fault_on_path(const Endpoint& endpoint, const Operation& operation) {
+  const Endpoint* target = world().find_endpoint(operation.target);
+  return world().fault_between(
+      endpoint.side,
+      target ? target->side : Side{operation.target, kForeignPeer, endpoint.side.nic});
+}
+
+// The acknowledgement's way back, on which a fault can still lose or hold it.
+void deliver_ack(Ticket ticket, int error) {
+  const auto [endpoint, operation] = ticket.find();
+  if (!operation) return;
+  const auto fault = error == 0 ? fault_on_path(*endpoint, *operation) : std::nullopt;
+  if (fault && world().chance(50)) {
+    if (*fault == WEFT_SIM_SILENT) {
+      return world().hold(ticket.endpoint, [ticket] { deliver_ack(ticket, 0); });
+    }
+    error = endpoint->interface->silence_error;
+  }
+  complete(*endpoint, ticket.number, {.error = error});
+}
+
+void finish(Ticket ticket, Operation& operation, int error) {
+  operation.state = Operation::finished;
+  world().later([ticket, error] { deliver_ack(ticket, error); });
+}
+
+// Copies from the operation's buffers, as they are now.
+void gather_payload(const Operation& operation, size_t offset, std::byte* to, size_t bytes) {
+  for (size_t i = 0; i < std::size(operation.buffers) && bytes != 0; ++i) {
+    const Post::Buffer& buffer = operation.buffers[i];
+    const size_t skipped = std::min(offset, buffer.bytes);
+    const size_t part = std::min(bytes, buffer.bytes - skipped);
+    const uintptr_t from = reinterpret_cast<uintptr_t>(buffer.start) + skipped;
+    check_not_released("read", from, part);
+    load(operation.regions[i].get(), from, to, part);
+    offset -= skipped;
+    to += part;
+    bytes -= part;
+  }
+}
+
+size_t next_piece_bytes(const Operation& operation) {
+  const size_t left = operation.bytes() - operation.sent_bytes;
+  size_t bytes = std::min(left, kMaxPieceBytes);
+  if (bytes > 1 && world().settings.delay != 0 && world().chance(40))
+    bytes = 1 + world().below(bytes);
+  if (!world().settings.ordered || bytes == left) return bytes;
+  // Cut only between the destination's blocks. A send's is taken to be aligned.
+  const uint64_t destination = operation.flags & FI_READ
+                                   ? reinterpret_cast<uintptr_t>(operation.buffers[0].start)
+                                   : operation.remote_address;
+  const size_t past_block = (destination + operation.sent_bytes + bytes) % 128;
+  return std::min(left, past_block < bytes ? bytes - past_block : bytes - past_block + 128);
+}
+
+void send_packet(Ticket ticket, const Endpoint& endpoint, Operation& operation, Header::Type type,
+                 size_t bytes) {
+  const auto packet = std::make_shared<Packet>();
+  packet->type = type;
+  packet->retries_forever = endpoint.rnr_retries >= 7;
+  packet->fixed_delay = fixed_delay(endpoint, operation);
+  packet->from = endpoint.side;
+  packet->to = operation.target;
+  packet->operation = ticket.number;
+  packet->flags = operation.flags;
+  packet->tag = operation.tag;
+  packet->data = operation.data;
+  packet->remote_address = operation.remote_address;
+  packet->key = operation.key;
+  packet->total_bytes = operation.bytes();
+  packet->offset = operation.sent_bytes;
+  packet->bytes = bytes;
+  if (operation.flags & FI_INJECT && type != Header::read_request) {
+    const auto first = operation.injected.begin() + ptrdiff_t(packet->offset);
+    packet->payload.assign(first, first + ptrdiff_t(bytes));
+  } else if (type != Header::read_request) {
+    packet->payload.resize(bytes);
+    gather_payload(operation, packet->offset, packet->payload.data(), bytes);
+  }
+  operation.sent_bytes += bytes;
+  if (operation.target != ticket.endpoint) world().nics[endpoint.side.nic].bytes_sent += bytes;
+  if (type == Header::announcement) operation.state = Operation::awaiting_match;
+  route(packet);
+}
+
+void transmit(Ticket ticket) {
+  const auto [endpoint, operation] = ticket.find();
+  if (!operation || operation->state == Operation::finished) return;
+  const auto again = [ticket] { transmit(ticket); };
+  const auto fault = endpoint->stopped() ? WEFT_SIM_SILENT : fault_on_path(*endpoint, *operation);
+  if (fault == WEFT_SIM_SILENT) return world().hold(ticket.endpoint, again);
+  if (fault) return finish(ticket, *operation, endpoint->interface->silence_error);
+
+  if (operation->flags & FI_SEND && operation->state == Operation::moving) {
+    const bool is_long = is_long_send(*endpoint, *operation);
+    return send_packet(ticket, *endpoint, *operation,
+                       is_long ? Header::announcement : Header::message,
+                       is_long ? 0 : operation->bytes());
+  }
+  const Header::Type type = operation->flags & FI_SEND    ? Header::message_piece
+                            : operation->flags & FI_WRITE ? Header::write_piece
+                                                          : Header::read_request;
+  for (int piece = 0; piece < kPiecesPerStep; ++piece) {
+    if (world().wire.congested(operation->target)) return world().next_step(again);
+    send_packet(ticket, *endpoint, *operation, type, next_piece_bytes(*operation));
+    if (operation->sent_bytes == operation->bytes() || operation->state == Operation::finished)
+      return;
+  }
+  world().later(again);
+}
+
+void start(Ticket ticket, const Endpoint& endpoint, const Operation& operation) {
+  const unsigned delay = fixed_delay(endpoint, operation);
+  const auto begin = [ticket, delay] { world().later([ticket] { transmit(ticket); }, delay); };
+  if (operation.target == ticket.endpoint) return begin();
+  const bool announcing = is_long_send(endpoint, operation) && operation.state == Operation::moving;
+  world().after_transit(endpoint.side, announcing ? 0 : operation.bytes(), begin);
+}
+
+void take_reply(const Packet& packet) {
+  const Ticket ticket{packet.to, packet.operation};
+  const auto [endpoint, operation] = ticket.find();
+  if (!operation || operation->state == Operation::finished) return;
+  if (packet.type == Header::proceed) {
+    operation->state = Operation::matched;
+    return start(ticket, *endpoint, *operation);
+  }
+  if (packet.type == Header::read_reply) {
+    store(endpoint->side, operation->regions[0].get(),
+          reinterpret_cast<uintptr_t>(operation->buffers[0].start) + packet.offset,
+          packet.payload.data(), packet.bytes);
+    operation->read_bytes += packet.bytes;
+    if (operation->read_bytes != operation->bytes()) return;
+  }
+  finish(ticket, *operation, packet.error);
+}
+
+void accept(Endpoint& endpoint, Operation operation) {
+  const bool receive = operation.flags & FI_RECV;
+  if (operation.flags & FI_INJECT) {
+    operation.injected.resize(operation.bytes());
+    gather_payload(operation, 0, operation.injected.data(), operation.bytes());
+  }
+  if (owns_context(endpoint, operation)) {
+    endpoint.domain->busy_contexts.insert(operation.context);
+    std::memcpy(operation.context, kScribble.data(), kScribble.size());
+  } else if (endpoint.interface->mode & FI_CONTEXT2) {
+    operation.flags &= ~FI_COMPLETION;
+    operation.context = nullptr;
+  }
+  for (const auto& region : operation.regions) {
+    if (region) ++region->users;
+  }
+  ++(receive ? endpoint.rx_used : endpoint.tx_used);
+  endpoint.operations.emplace(++endpoint.last_operation, std::move(operation));
+  endpoint.withheld[receive].push_back(endpoint.last_operation);
+  if (!receive) world().count_operation();
+}
+
+int try_post(Endpoint& endpoint, const Post& post) {
+  const bool receive = post.flags & FI_RECV;
+  const WeftSimCall kind = receive                 ? WEFT_SIM_RECV
+                           : post.flags & FI_SEND  ? WEFT_SIM_SEND
+                           : post.flags & FI_WRITE ? WEFT_SIM_WRITE
+                                                   : WEFT_SIM_READ;
+  if (const int error = world().enter(kind)) return error;
+  Operation operation;
+  if (const int error = check_post(endpoint, post, operation)) return error;
+  const bool full =
+      receive ? endpoint.rx_used >= endpoint.rx_depth : endpoint.tx_used >= endpoint.tx_depth;
+  if (full || world().chance(world().settings.refuse_percent)) {
+    ++world().counts[WEFT_SIM_REFUSALS];
+    ++world().counts[WEFT_SIM_REFUSED_SENDS + (kind - WEFT_SIM_SEND)];
+    return -FI_EAGAIN;
+  }
+  constexpr const char* kNames[] = {"send", "buffer", "write", "read"};
+  world().record(kNames[kind - WEFT_SIM_SEND], endpoint.side, post.bytes());
+  accept(endpoint, std::move(operation));
+  return 0;
+}
+
+void let_go(Operation& operation) {
+  for (const auto& region : operation.regions) {
+    if (region) --region->users;
+  }
+}
+
+}  // namespace
+
+ssize_t post_strictly(Endpoint& endpoint, const Post& post) {
+  const Locked lock;
+  const int error = try_post(endpoint, post);
+  if (error != 0 || !(post.flags & FI_MORE)) ring_doorbell(endpoint, post.flags & FI_RECV);
+  return error;
+}
+
+void ring_doorbell(Endpoint& endpoint, bool receives) {
+  for (const uint64_t number : std::exchange(endpoint.withheld[receives], {})) {
+    if (receives) {
+      offer_receive(endpoint, number);
+    } else {
+      start({endpoint.side.address, number}, endpoint, endpoint.operations.at(number));
+    }
+  }
+  if (endpoint.withheld[!receives].empty()) endpoint.withheld_reads = 0;
+}
+
+void route(const PacketPtr& packet) {
+  const bool reply = packet->type == Header::ack || packet->type == Header::proceed ||
+                     packet->type == Header::read_reply;
+  const bool local = world().wire.is_local(packet->to);
+  if (!local && world().wire.send(packet)) return;
+  packet->fault_epoch = world().fault_epoch;
+  // What cannot reach another process arrives here, and finds no endpoint.
+  if (!reply) return world().later([packet] { arrive(packet); }, packet->fixed_delay);
+  if (packet->type == Header::ack) return take_reply(*packet);
+  world().later([packet] { take_reply(*packet); });
+}
+
+void fail_operations_towards(Address inbox) {
+  for (const auto& [address, endpoint] : world().endpoints) {
+    for (auto& [number, operation] : endpoint->operations) {
+      // A long send that waits for its match has nothing in flight, so nothing fails.
+      const bool in_flight =
+          operation.state == Operation::moving || operation.state == Operation::matched;
+      if (in_flight && !(operation.flags & FI_RECV) && operation.sent_bytes == operation.bytes() &&
+          inbox_of(operation.target) == inbox) {
+        finish({address, number}, operation, FI_ENOTCONN);
+      }
+    }
+  }
+}
+
+void complete(Endpoint& endpoint, uint64_t number, Completion completion) {
+  auto entry = endpoint.operations.extract(number);
+  Operation& operation = entry.mapped();
+  const bool receive = operation.flags & FI_RECV;
+  if (owns_context(endpoint, operation) &&
+      std::memcmp(operation.context, kScribble.data(), kScribble.size()) != 0) {
+    world().breach(8, "a context was changed while the provider owned it");
+  }
+  let_go(operation);
+  completion.entry.op_context = operation.context;
+  if (!(completion.entry.flags & FI_REMOTE_WRITE)) {
+    completion.entry.flags |= operation.flags & kKindFlags;
+  }
+  // Only a receiver learns a length.
+  if (!receive) completion.entry.len = 0xbad1e9;
+  completion.hidden = !(operation.flags & FI_COMPLETION);
+  completion.queue_use = receive ? &endpoint.rx_used : &endpoint.tx_used;
+  add_completion(endpoint, *(receive ? endpoint.rx_cq : endpoint.tx_cq), completion);
+}
+
+void discard_operations(Endpoint& endpoint, bool report) {
+  while (report && !endpoint.operations.empty()) {
+    complete(endpoint, endpoint.operations.begin()->first, {.error = FI_ECANCELED});
+  }
+  for (auto& [number, operation] : endpoint.operations) {
+    let_go(operation);
+    endpoint.domain->busy_contexts.erase(operation.context);
+  }
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,51 @@
+// The WEFT_SIM_ settings, which control.h lists.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/sim/control.h"
+#include "tests/sim/profile.h"
+
+namespace weft::sim {
+
+struct PlannedFault {
+  enum Action { kill, silence, restore } action;
+  int nic;
+  uint64_t after;
+  bool timed;  // `after` is in milliseconds, not operations
+  std::string text;
+};
+
+struct Settings {
+  enum class Dmabuf { off, on, only };
+  enum class Close { mixed, keep, lose, cancel };
+
+  const Profile* profile;
+  uint64_t seed;
+  size_t nics;
+  int gpus;
+  bool gdr;
+  Dmabuf dmabuf;
+  bool writes_consume_receives;
+  bool ordered;
+  size_t tx_depth;
+  size_t rx_depth;
+  unsigned refuse_percent;
+  unsigned delay;
+  std::vector<double> gbps;
+  std::vector<double> latency_us;
+  std::vector<PlannedFault> faults;
+  Close close;
+  bool collect_breaches;
+  bool trace;
+};
+
+// Reads the environment, except where `overrides` has the name. Anything bad is fatal.
+Settings read_settings(const std::map<std::string, std::string>& overrides);
+
+[[noreturn]] void fatal(const std::string& message);
+
+}  // namespace weft::sim

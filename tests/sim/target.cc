@@ -1,0 +1,302 @@
+// Packets at the endpoint that they were sent to: checking, matching and placing them.
+#include <algorithm>
+#include <cinttypes>
+
+#include "tests/sim/traffic.h"
+#include "weft/base/text.h"
+
+namespace weft::sim {
+namespace {
+
+PacketPtr make_reply(const Packet& packet, Header::Type type) {
+  auto reply = std::make_shared<Packet>();
+  reply->type = type;
+  reply->to = packet.from.address;
+  reply->operation = packet.operation;
+  return reply;
+}
+
+void acknowledge(Packet& packet, int error = 0) {
+  if (std::exchange(packet.acknowledged, true)) return;
+  const PacketPtr reply = make_reply(packet, Header::ack);
+  reply->error = error;
+  route(reply);
+}
+
+// Known only within one process.
+bool initiator_gave_up(const Packet& packet) {
+  if (packet.lingering) return true;
+  if (packet.acknowledged || !world().wire.is_local(packet.from.address)) return false;
+  const Endpoint* initiator = world().find_endpoint(packet.from.address);
+  if (!initiator || initiator->dead) return true;
+  const auto operation = initiator->operations.find(packet.operation);
+  return operation == initiator->operations.end() || operation->second.state == Operation::finished;
+}
+
+// Queues the target's completion, for one of its receives or, with 0, for none.
+void report(const Endpoint& endpoint, uint64_t receive, const Packet& packet,
+            Completion completion) {
+  completion.source = packet.from.address;
+  completion.entry.tag = packet.tag;
+  if (packet.flags & FI_REMOTE_CQ_DATA) {
+    completion.entry.flags |= FI_REMOTE_CQ_DATA;
+    completion.entry.data = packet.data;
+  }
+  world().later([address = endpoint.side.address, receive, completion] {
+    Endpoint* target = world().find_endpoint(address);
+    if (!target) return;
+    if (receive != 0) return complete(*target, receive, completion);
+    add_completion(*target, *target->rx_cq, completion);
+  });
+}
+
+void report_write(const Endpoint& endpoint, uint64_t receive, const Packet& packet) {
+  Completion completion;
+  completion.entry.flags = FI_RMA | FI_REMOTE_WRITE;
+  completion.entry.len = packet.total_bytes;
+  report(endpoint, receive, packet, completion);
+}
+
+// Places a whole message or a piece of one, as far as the receive has room.
+void fill_receive(const Endpoint& endpoint, const Operation& receive, const Packet& packet) {
+  if (packet.offset >= receive.bytes()) return;
+  store(endpoint.side, receive.regions[0].get(),
+        reinterpret_cast<uintptr_t>(receive.buffers[0].start) + packet.offset,
+        packet.payload.data(), std::min<size_t>(packet.bytes, receive.bytes() - packet.offset));
+}
+
+void finish_receive(const Endpoint& endpoint, uint64_t number, Packet& packet) {
+  Completion completion;
+  completion.entry.len =
+      std::min<size_t>(packet.total_bytes, endpoint.operations.at(number).bytes());
+  completion.excess_bytes = packet.total_bytes - completion.entry.len;
+  if (completion.excess_bytes != 0) completion.error = endpoint.interface->truncation_error;
+  acknowledge(packet, endpoint.interface->direct ? completion.error : 0);
+  report(endpoint, number, packet, completion);
+}
+
+bool matches(const Operation& receive, const Packet& packet) {
+  return (receive.flags & FI_TAGGED) == (packet.flags & FI_TAGGED) &&
+         ((receive.tag ^ packet.tag) & ~receive.ignore) == 0 &&
+         (receive.target == 0 || receive.target == packet.from.address);
+}
+
+void use_receive(Endpoint& endpoint, uint64_t number, Packet& packet) {
+  if (packet.type == Header::write_piece) {
+    acknowledge(packet);
+    report_write(endpoint, number, packet);
+  } else if (packet.type == Header::announcement) {
+    endpoint.arrivals[{packet.from.address, packet.operation}] = {packet.total_bytes, number};
+    route(make_reply(packet, Header::proceed));
+  } else {
+    fill_receive(endpoint, endpoint.operations.at(number), packet);
+    finish_receive(endpoint, number, packet);
+  }
+}
+
+void match(Endpoint& endpoint, const PacketPtr& packet) {
+  const auto found =
+      std::find_if(endpoint.receives.begin(), endpoint.receives.end(),
+                   [&](const auto& entry) { return matches(*entry.second, *packet); });
+  if (found != endpoint.receives.end()) {
+    const uint64_t number = found->first;
+    endpoint.receives.erase(found);
+    use_receive(endpoint, number, *packet);
+  } else if (endpoint.interface->direct && !packet->retries_forever) {
+    acknowledge(*packet, FI_ENORX);
+  } else {
+    endpoint.unexpected.push_back(packet);
+  }
+}
+
+void take_message_piece(Endpoint& endpoint, Packet& packet) {
+  const auto arrival = endpoint.arrivals.find({packet.from.address, packet.operation});
+  const uint64_t receive = arrival->second.receive;
+  fill_receive(endpoint, endpoint.operations.at(receive), packet);
+  if ((arrival->second.missing_bytes -= packet.bytes) != 0) return;
+  endpoint.arrivals.erase(arrival);
+  finish_receive(endpoint, receive, packet);
+}
+
+// The region and address that a write or read names. If it may not, its initiator is told.
+std::pair<Region*, uintptr_t> check_remote(Endpoint& endpoint, Packet& packet) {
+  const bool write = packet.type == Header::write_piece;
+  const auto refuse = [&](int rule, const std::string& why, int error) {
+    if (rule != 0) {
+      world().breach(rule, format("a %s of %" PRIu64 " bytes, at its target on NIC %d: %s",
+                                  write ? "write" : "read", packet.total_bytes, endpoint.side.nic,
+                                  why.c_str()));
+    }
+    acknowledge(packet, error);
+    return std::pair<Region*, uintptr_t>();
+  };
+
+  const AddressVector& av = *endpoint.av;
+  if ((endpoint.interface->direct || endpoint.homogeneous_peers) &&
+      !av.index_of.contains(packet.from.address)) {
+    const bool excused =
+        initiator_gave_up(packet) ||
+        std::count(av.lately_removed.begin(), av.lately_removed.end(), packet.from.address) != 0;
+    return refuse(excused ? 0 : 3, "the initiator is not in the address vector", FI_ENOTCONN);
+  }
+
+  const int rule = packet.total_bytes == 0 ? 9 : 10;
+  const int error = endpoint.interface->access_error;
+  const int mr_mode = endpoint.domain->mr_mode;
+  const auto [region, was_valid] = find_by_key(*endpoint.domain, packet.key);
+  if (!region) return refuse(was_valid ? 0 : rule, "that NIC never issued the key", error);
+  if (mr_mode & FI_MR_ENDPOINT && (region->endpoint != &endpoint || !region->enabled)) {
+    return refuse(13, "the region is not bound to that endpoint and enabled", error);
+  }
+  const uintptr_t address = packet.remote_address + (mr_mode & FI_MR_VIRT_ADDR ? 0 : region->start);
+  const std::string problem =
+      check_access(*region, address, packet.total_bytes, write ? FI_REMOTE_WRITE : FI_REMOTE_READ);
+  if (!problem.empty()) return refuse(rule, problem, error);
+  return {region, address + packet.offset};
+}
+
+// Runs `then` on a packet that the NIC has taken in, unless its endpoint goes first.
+template <typename Then>
+void linger_in_nic(const PacketPtr& packet, Then then) {
+  world().later([packet, then] {
+    Endpoint* endpoint = world().find_endpoint(packet->to);
+    if (endpoint && !endpoint->dead) return then(*endpoint, packet);
+    ++world().counts[WEFT_SIM_STRAY_WRITES];
+    acknowledge(*packet, FI_ENOTCONN);
+  });
+}
+
+void take_write_piece(Endpoint& endpoint, const PacketPtr& packet) {
+  const auto [region, address] = check_remote(endpoint, *packet);
+  if (!region) return;
+  const auto key = std::pair(packet->from.address, packet->operation);
+  const auto arrival = endpoint.arrivals.try_emplace(key, Arrival{packet->total_bytes, 0}).first;
+  const bool last = arrival->second.missing_bytes == packet->bytes;
+  const bool needs_receive = endpoint.consumes_receives && packet->flags & FI_REMOTE_CQ_DATA;
+  const bool fresh = !packet->acknowledged && !packet->placed_once;
+
+  // Transmit-complete says only that the NIC has it.
+  if (last && fresh && !needs_receive && !(packet->flags & FI_DELIVERY_COMPLETE) &&
+      !initiator_gave_up(*packet) && world().settings.delay != 0 && world().chance(50)) {
+    acknowledge(*packet);
+    return linger_in_nic(packet, take_write_piece);
+  }
+  world().counts[WEFT_SIM_LATE_WRITES] += initiator_gave_up(*packet);
+  world().counts[WEFT_SIM_DUPLICATES] += packet->placed_once;
+  store(endpoint.side, region, address, packet->payload.data(), packet->bytes);
+  if (fresh && endpoint.domain->profile->places_twice && world().chance(50)) {
+    packet->placed_once = true;
+    return linger_in_nic(packet, take_write_piece);
+  }
+
+  arrival->second.missing_bytes -= packet->bytes;
+  if (!last) return;
+  endpoint.arrivals.erase(arrival);
+  if (needs_receive) return match(endpoint, packet);
+  acknowledge(*packet);
+  if (packet->flags & FI_REMOTE_CQ_DATA) report_write(endpoint, 0, *packet);
+}
+
+void serve_read(Endpoint& endpoint, Packet& packet) {
+  const auto [region, address] = check_remote(endpoint, packet);
+  if (!region) return;
+  const bool flushes = region->device && packet.bytes != 0;
+  if (flushes && region->gpu) flush_gpu(endpoint.side.nic, region->gpu->device);
+  world().counts[WEFT_SIM_FLUSHES] += flushes && packet.offset == 0;
+  if (initiator_gave_up(packet)) return;
+  if (!flushes || packet.from.address != packet.to)
+    check_not_released("read", address, packet.bytes);
+  const PacketPtr reply = make_reply(packet, Header::read_reply);
+  reply->offset = packet.offset;
+  reply->bytes = packet.bytes;
+  reply->payload.resize(packet.bytes);
+  load(region, address, reply->payload.data(), packet.bytes);
+  route(reply);
+}
+
+void handle(Endpoint& endpoint, const PacketPtr& packet) {
+  switch (packet->type) {
+    case Header::write_piece: return take_write_piece(endpoint, packet);
+    case Header::read_request: return serve_read(endpoint, *packet);
+    case Header::message_piece: return take_message_piece(endpoint, *packet);
+    default: return match(endpoint, packet);
+  }
+}
+
+bool needs_progress(const Endpoint& endpoint, const Packet& packet) {
+  const Profile& profile = *endpoint.domain->profile;
+  if (endpoint.interface->direct) return false;
+  if (!(packet.flags & FI_RMA)) return true;
+  const bool native = endpoint.device_rdma && (packet.flags & FI_READ || profile.native_write);
+  return profile.efa && !native;
+}
+
+// False if the packet stops here, for now or for good.
+bool passes_faults(const Endpoint& endpoint, const PacketPtr& packet) {
+  const auto fault = world().fault_between(packet->from, endpoint.side);
+  if (!fault || packet->lingering) return true;
+  const auto again = [packet] { arrive(packet); };
+  if (*fault == WEFT_SIM_SILENT) {
+    world().hold(packet->from.address, [packet, again] {
+      if (packet->fixed_delay != 0) return again();
+      world().later(again);
+    });
+    return false;
+  }
+  acknowledge(*packet, endpoint.interface->silence_error);
+  const bool was_under_way = packet->fault_epoch != world().fault_epoch;
+  if (was_under_way && packet->fixed_delay == 0 && world().chance(50)) {
+    packet->lingering = true;
+    world().much_later(again);
+  }
+  return false;
+}
+
+}  // namespace
+
+void arrive(const PacketPtr& packet) {
+  Endpoint* endpoint = world().find_endpoint(packet->to);
+  if (!endpoint || endpoint->dead) {
+    world().counts[WEFT_SIM_STRAY_WRITES] += packet->type == Header::write_piece;
+    return acknowledge(*packet, FI_ENOTCONN);
+  }
+  if (!passes_faults(*endpoint, packet)) return;
+  if (!needs_progress(*endpoint, *packet)) return handle(*endpoint, packet);
+  if (packet->type == Header::message && !(packet->flags & FI_DELIVERY_COMPLETE)) {
+    acknowledge(*packet);
+  }
+  endpoint->awaiting_progress.push_back(packet);
+}
+
+void make_progress(Endpoint& endpoint) {
+  for (const PacketPtr& packet : std::exchange(endpoint.awaiting_progress, {})) {
+    handle(endpoint, packet);
+  }
+}
+
+void offer_receive(Endpoint& endpoint, uint64_t number) {
+  const Operation& receive = endpoint.operations.at(number);
+  const auto found =
+      std::find_if(endpoint.unexpected.begin(), endpoint.unexpected.end(),
+                   [&](const PacketPtr& packet) { return matches(receive, *packet); });
+  if (found == endpoint.unexpected.end()) {
+    endpoint.receives.emplace_back(number, &receive);
+    return;
+  }
+  const PacketPtr packet = *found;
+  endpoint.unexpected.erase(found);
+  use_receive(endpoint, number, *packet);
+}
+
+void turn_away_waiting(Endpoint& endpoint) {
+  // The NIC has acknowledged an announcement, so its sender hears nothing.
+  const auto turn_away = [](auto& packets) {
+    for (const PacketPtr& packet : std::exchange(packets, {})) {
+      if (packet->type != Header::announcement) acknowledge(*packet, FI_ENOTCONN);
+    }
+  };
+  turn_away(endpoint.unexpected);
+  turn_away(endpoint.awaiting_progress);
+}
+
+}  // namespace weft::sim
