@@ -1,4 +1,55 @@
 libweft_a_SOURCES += \
+  include/weft/base/checksum.h \
+  include/weft/base/clock.h \
   include/weft/base/error.h \
+  include/weft/base/limits.h \
   include/weft/base/log.h src/base/log.cc \
-  include/weft/base/text.h src/base/text.cc
+  include/weft/base/pool.h \
+  include/weft/base/spin_lock.h \
+  include/weft/base/text.h src/base/text.cc \
+  include/weft/fabric/address.h \
+  include/weft/fabric/capabilities.h \
+  include/weft/fabric/discovery.h src/fabric/discovery.cc \
+  include/weft/fabric/domain.h src/fabric/domain.cc \
+  include/weft/fabric/handles.h src/fabric/handles.cc \
+  include/weft/fabric/providers.h src/fabric/providers.cc \
+  include/weft/memory/accelerator.h src/memory/cuda.cc \
+  include/weft/memory/interval_tree.h src/memory/interval_tree.cc \
+  include/weft/memory/rights.h src/memory/rights.cc \
+  include/weft/transport/channel.h \
+  include/weft/transport/rdma/format.h \
+  include/weft/transport/rdma/stripes.h src/transport/rdma/stripes.cc \
+  include/weft/transport/wire.h src/transport/wire.cc
+
+# The plugin is linked as a program, so that the build needs no libtool.
+pluginexecdir = $(libdir)
+pluginexec_PROGRAMS = libnccl-net-weft.so
+libnccl_net_weft_so_SOURCES = \
+  include/weft/fabric/endpoint.h src/fabric/endpoint.cc \
+  include/weft/fabric/operation.h \
+  include/weft/memory/arena.h src/memory/arena.cc \
+  include/weft/memory/cache.h src/memory/cache.cc \
+  include/weft/memory/registrar.h src/memory/registrar.cc \
+  include/weft/nccl/abi.h \
+  include/weft/nccl/calls.h src/nccl/setup.cc src/nccl/tables.cc src/nccl/transfer.cc \
+  include/weft/transport/comm.h src/transport/comm.cc \
+  include/weft/transport/context.h src/transport/context.cc \
+  include/weft/transport/device.h src/transport/device.cc \
+  include/weft/transport/fault.h \
+  include/weft/transport/housekeeper.h src/transport/housekeeper.cc \
+  include/weft/transport/port.h src/transport/port.cc \
+  include/weft/transport/rdma/receiver.h src/transport/rdma/receiver.cc \
+  include/weft/transport/rdma/sender.h src/transport/rdma/sender.cc \
+  include/weft/transport/request.h \
+  include/weft/transport/runtime.h src/transport/runtime.cc \
+  include/weft/transport/sendrecv/comms.h src/transport/sendrecv/comms.cc \
+  include/weft/transport/session.h src/transport/session.cc \
+  src/transport/failover.cc src/transport/liveness.cc \
+  include/weft/transport/worker.h src/transport/worker.cc
+libnccl_net_weft_so_CXXFLAGS = $(AM_CXXFLAGS) $(PLUGIN_CXXFLAGS)
+# NCCL 2.22 unloads a plugin and then uses it again without init, hence nodelete.
+libnccl_net_weft_so_LDFLAGS = -shared -Wl,-z,nodelete \
+  -Wl,--version-script=$(srcdir)/src/nccl/exports.map $(PLUGIN_LDFLAGS)
+libnccl_net_weft_so_LDADD = libweft.a $(FABRIC_LIBS)
+EXTRA_libnccl_net_weft_so_DEPENDENCIES = $(srcdir)/src/nccl/exports.map
+EXTRA_DIST += src/nccl/exports.map

@@ -1,0 +1,159 @@
+// An endpoint with its completion queue and address vector. Every post goes through submit(), the
+// one place that deals with a full queue. Nothing is injected and each operation asks for its
+// completion, because each holds a buffer or a request that must not be reused before then.
+#pragma once
+
+#include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
+
+#include <array>
+#include <map>
+
+#include "weft/base/pool.h"
+#include "weft/fabric/address.h"
+#include "weft/fabric/domain.h"
+#include "weft/fabric/operation.h"
+
+namespace weft::fabric {
+
+// How the completion queue is divided. EFA does not protect it from overflow.
+struct QueueBudget {
+  QueueBudget(const Domain& domain, size_t queue_size);
+
+  size_t size;
+  std::array<uint32_t, 4> lanes{};  // operations that each Lane may have posted
+  uint32_t granted_writes;          // the rest is for writes that peers may send us
+  uint32_t eager_writes;
+};
+
+// Used under its worker's lock.
+class Endpoint {
+ public:
+  class Observer {
+   public:
+    virtual void write_arrived(uint64_t data, size_t bytes) = 0;
+    // An error that belongs to no operation of ours.
+    virtual void endpoint_failed(const Failure& failure) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer);
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+
+  // Each opening has a new address. After close(), nothing reads or writes memory through this
+  // endpoint, and paths connected to it must be reset.
+  void open();
+  void close();
+  bool is_open() const { return raw() != nullptr; }
+
+  void connect(Path& path, const Address& destination, Lane lane);
+  void disconnect(Path& path);  // which has nothing outstanding
+  Path& loopback() { return loopback_; }
+  Path& receives(Lane lane) { return lane == Lane::data_in ? data_in_ : control_in_; }
+
+  // The caller fills in the buffers, then submits.
+  Operation& prepare(Verb verb, Client& client, void* subject, uint64_t cookie) {
+    Operation& operation = *operations_.take();
+    operation.verb = verb;
+    operation.flags = FI_COMPLETION;
+    operation.client = &client;
+    operation.subject = subject;
+    operation.cookie = cookie;
+    return operation;
+  }
+
+  // Posts now if it can, and otherwise from a later poll(). Errors, too, come from poll().
+  [[gnu::always_inline]] void submit(Operation& operation, Path& path) {
+    const Verb verb = operation.verb;
+    operation.path = &path;
+    ++path.outstanding;
+    unfinished_bytes_ += operation.local.iov_len;
+    if (path.first_waiting || !try_post(verb, operation, path, 0)) [[unlikely]]
+      hold(operation);
+  }
+
+  // Fails the operations that the provider has not taken yet.
+  void cancel_waiting(Path& path);
+
+  // Returns whether anything happened.
+  bool poll();
+
+  void reserve(size_t operations) { operations_.reserve(operations); }
+
+  const Domain& domain() const { return domain_; }
+  fid_ep* raw() const { return parts_.endpoint.get(); }
+  const Address& address() const { return address_; }
+  uint64_t unfinished_bytes() const { return unfinished_bytes_; }
+  uint64_t retries() const { return retries_; }
+  uint64_t errors() const { return errors_; }
+  uint32_t posted(Lane lane) const { return budget_.lanes[index(lane)] - room_[index(lane)]; }
+
+ private:
+  struct Destination {
+    fi_addr_t address;
+    uint32_t paths;
+  };
+
+  static size_t index(Lane lane) { return static_cast<size_t>(lane); }
+
+  // False means "try again". The verb is an argument so that a constant one folds away.
+  [[gnu::always_inline]] bool try_post(Verb verb, Operation& operation, Path& path, uint64_t more) {
+    uint32_t& room = room_[index(path.lane)];
+    if (room == 0) return false;
+    const ssize_t result = post(verb, operation, path.address, operation.flags | more);
+    if (result != 0) [[unlikely]]
+      return note_refusal(operation, result);
+    --room;
+    path.refusals = 0;
+    path.has_posted = true;
+    return true;
+  }
+
+  [[gnu::always_inline]] ssize_t post(Verb verb, Operation& op, fi_addr_t to, uint64_t flags) {
+    if (verb == Verb::write || verb == Verb::read) {
+      const fi_msg_rma rma{&op.local, &op.descriptor, 1, to, &op.remote, 1, &op, op.data};
+      return verb == Verb::write ? fi_writemsg(raw(), &rma, flags) : fi_readmsg(raw(), &rma, flags);
+    }
+    if (verb == Verb::send || verb == Verb::receive) {
+      const fi_msg msg{&op.local, &op.descriptor, 1, to, &op, 0};
+      return verb == Verb::send ? fi_sendmsg(raw(), &msg, flags) : fi_recvmsg(raw(), &msg, flags);
+    }
+    const fi_msg_tagged tagged{&op.local, &op.descriptor, 1, to, op.data, 0, &op, 0};
+    return verb == Verb::tagged_send ? fi_tsendmsg(raw(), &tagged, flags)
+                                     : fi_trecvmsg(raw(), &tagged, flags);
+  }
+
+  bool note_refusal(Operation& operation, ssize_t result);
+  void hold(Operation& operation);
+  void reject(Operation& operation, int error);
+  void retry_blocked();
+  void fail_rejected();
+  void complete(Operation& operation, size_t bytes);
+  void fail(Operation& operation, const Failure& failure);
+  void release(Operation& operation);
+  void read_error(ssize_t result);
+
+  Domain& domain_;
+  const QueueBudget& budget_;
+  Observer& observer_;
+  const bool writes_consume_receives_;
+
+  Pool<Operation> operations_;  // outlives the endpoint, which writes into their contexts
+  EndpointParts parts_;
+  Address address_;
+  std::map<Address, Destination> destinations_;
+  std::map<fi_addr_t, Address> names_;
+
+  Path loopback_, data_in_, control_in_;
+  Path* blocked_ = nullptr;
+  Operation* rejected_ = nullptr;
+  std::array<uint32_t, 4> room_{};
+  uint64_t unfinished_bytes_ = 0;
+  uint64_t retries_ = 0;
+  uint64_t errors_ = 0;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,54 @@
+// Owners for libfabric's objects, and what newer releases added to the 1.17 headers.
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include <memory>
+#include <string>
+
+namespace weft::fabric {
+
+struct Closer {
+  template <class T>
+  void operator()(T* object) const {
+    close(&object->fid);
+  }
+  void operator()(fi_info* info) const { fi_freeinfo(info); }
+  static void close(fid* object);
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Closer>;
+
+// Throws if `result` is an error, naming the call, the NIC and the remedy where one is known.
+void check(long result, const char* call, const std::string& nic);
+
+// Runs a libfabric constructor that returns its object through a pointer.
+template <class T, class Open>
+Owned<T> open_object(const char* call, const std::string& nic, Open open) {
+  T* object = nullptr;
+  check(open(&object), call, nic);
+  return Owned<T>(object);
+}
+
+namespace option {
+constexpr int kCudaApiPermitted = 10;
+constexpr int kSharedMemoryPermitted = 11;
+constexpr int kMaxRmaSize = 14;
+constexpr int kEfaBase = -0x0efa0000;
+constexpr int kEfaEmulatedWrite = kEfaBase + 2;
+constexpr int kEfaOrderedSends = kEfaBase + 5;
+constexpr int kEfaOrderedWrites = kEfaBase + 6;
+}  // namespace option
+
+constexpr uint64_t kRegisterDmaBuf = uint64_t{1} << 40;
+struct DmaBufRange {
+  int fd;
+  uint64_t offset;
+  size_t size;
+  void* address_of_byte_zero;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,73 @@
+// An operation, from the moment it is described until its client hears how it ended.
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_rma.h>
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <string>
+
+namespace weft::fabric {
+
+class Endpoint;
+struct Operation;
+struct Path;
+
+enum class Verb : uint8_t { write, read, send, receive, tagged_send, tagged_receive };
+
+struct Failure {
+  int error;  // a positive FI_ code
+  std::string text;
+};
+
+// Hears of each of its operations exactly once, and only from Endpoint::poll or Endpoint::close.
+class Client {
+ public:
+  // `received_bytes` is meaningful for receives only.
+  virtual void completed(const Operation& operation, size_t received_bytes) = 0;
+  virtual void failed(const Operation& operation, const Failure& failure) = 0;
+  // The endpoint closed. The operation may or may not have taken effect.
+  virtual void discarded(const Operation& /*operation*/) {}
+
+ protected:
+  ~Client() = default;
+};
+
+struct Operation {
+  fi_context2 context;  // first, so that a completion's context is the operation
+  iovec local;
+  void* descriptor;
+  fi_rma_iov remote;
+  uint64_t data;  // CQ data, or the tag
+  uint64_t flags;
+  Verb verb;
+
+  Client* client;
+  void* subject;  // these two are the client's own
+  uint64_t cookie;
+
+  Path* path;  // null while the operation is free
+  Operation* next;
+  int error;  // of a post that failed
+};
+
+// Each lane has its own share of the completion queue, so that data cannot starve control.
+enum class Lane : uint8_t { data_out, control_out, data_in, control_in };
+
+// The way from one endpoint to one destination. Its operations are posted in order, and one that
+// is refused holds up no other path.
+struct Path {
+  Endpoint* endpoint = nullptr;  // null until connected
+  fi_addr_t address = FI_ADDR_UNSPEC;
+  Lane lane = Lane::data_out;
+  bool has_posted = false;
+  uint32_t refusals = 0;     // by the provider, since it last took one
+  uint32_t outstanding = 0;  // waiting or posted
+  uint64_t retries = 0;
+  Operation* first_waiting = nullptr;
+  Operation* last_waiting = nullptr;
+  Path* next_blocked = nullptr;
+};
+
+}  // namespace weft::fabric

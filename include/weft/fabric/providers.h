@@ -1,0 +1,32 @@
+// What libfabric does not report about its providers, and how to list their NICs.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/fabric/discovery.h"
+
+namespace weft::fabric {
+
+struct ProviderTraits {
+  std::string_view name;
+  bool hardware = false;
+  bool efa = false;  // has EFA's endpoint options, and a shared-memory peer
+  bool sockets = false;
+  bool unexpected_messages_stall = false;
+  const char* unreachable_remedy =
+      "Check that the peer is running, and that no firewall or route blocks either direction.";
+};
+
+// `name` is a provider as fi_getinfo reports it, such as "tcp;ofi_rxm".
+ProviderTraits traits_of(std::string_view name);
+
+// The providers that may be used, best first.
+std::vector<std::string> candidate_providers(Wishes wishes);
+
+// The provider's NICs that can carry the protocol, or none.
+std::vector<Nic> list_nics(const std::string& provider, Protocol protocol, bool gpu,
+                           const Settings& settings);
+
+}  // namespace weft::fabric

@@ -1,0 +1,67 @@
+// Registered host memory for the plugin's own use.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "weft/memory/registrar.h"
+
+namespace weft::memory {
+
+size_t page_size();
+
+// Whole pages of its own: a NIC's driver may withhold registered pages from a forked child, which
+// must not cost the child any of its heap.
+class Slab {
+ public:
+  Slab(Registrar& registrar, Use use, size_t size);
+
+  char* data() const { return pages_.get(); }
+  const Region& region() const { return *region_; }
+
+ private:
+  struct Unmap {
+    size_t size;
+    void operator()(char* pages) const;
+  };
+
+  std::unique_ptr<char, Unmap> pages_{nullptr, Unmap{0}};
+  std::shared_ptr<const Region> region_;
+};
+
+struct Block {
+  char* data = nullptr;
+  const Region* region = nullptr;
+};
+
+// Equal blocks, many to a registration. They stay registered until the arena goes, so a peer's late
+// write never meets a dead key. Used under its worker's lock.
+class Arena {
+ public:
+  Arena(Registrar& registrar, Use use, size_t block_size, size_t blocks_per_slab);
+
+  Block take();
+  void give(Block block) { free_.push_back(block); }  // never allocates
+
+ private:
+  Registrar& registrar_;
+  const Use use_;
+  const size_t block_size_;
+  const size_t blocks_per_slab_;
+  std::vector<Slab> slabs_;
+  std::vector<Block> free_;
+};
+
+// A block that goes back when its owner is destroyed.
+class Lease : public Block {
+ public:
+  explicit Lease(Arena& arena) : Block(arena.take()), arena_(arena) {}
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() { arena_.give(*this); }
+
+ private:
+  Arena& arena_;
+};
+
+}  // namespace weft::memory

@@ -1,0 +1,77 @@
+// NCCL's registrations, and the flush buffer, for one set of domains.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "weft/memory/accelerator.h"
+#include "weft/memory/arena.h"
+#include "weft/memory/interval_tree.h"
+
+namespace weft::memory {
+
+// What NCCL asks to register.
+struct Registration {
+  void* data = nullptr;
+  size_t size = 0;
+  bool cuda = false;
+  int dmabuf_fd = -1;
+  uint64_t dmabuf_offset = 0;
+};
+
+// One registration by NCCL: its mhandle. The interval is the pages that it keeps mapped.
+struct Handle : Interval {
+  bool holds(const void* data, size_t size) const {
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    return address >= begin && address <= end && size <= end - address;
+  }
+
+  const Region* region = nullptr;  // null if the range is empty
+  void* first_byte = nullptr;
+  Use use = Use::send;
+  bool cuda = false;
+  std::shared_ptr<const Region> share;
+
+  // For the comm that it was registered on.
+  void* owner = nullptr;
+  Handle* previous_of_owner = nullptr;
+  Handle* next_of_owner = nullptr;
+  mutable std::atomic<bool> used_elsewhere{false};
+};
+
+// A request hits if it lies within the pages of a live handle with its memory type and rights. The
+// rest of that handle's region does not count, since it may have been unmapped. A region closes
+// with its last handle. Any thread may call it.
+class Cache {
+ public:
+  Cache(std::vector<fabric::Domain*> rails, fid_ep* endpoint, const Accelerator* accelerator,
+        bool enabled);
+
+  Handle* acquire(const Registration& request, Use use);
+  void release(Handle* handle);
+
+  // The target of flush reads, and the stand-in for every empty buffer.
+  const Handle& flush_buffer() const { return flush_handle_; }
+
+  Registrar& registrar() { return registrar_; }
+  uint64_t hits() const { return hits_.load(std::memory_order_relaxed); }
+  uint64_t misses() const { return misses_.load(std::memory_order_relaxed); }
+
+ private:
+  IntervalTree& tree(bool cuda, Use use) { return trees_[cuda][static_cast<int>(use) - 1]; }
+  std::shared_ptr<const Region> register_anew(const Registration& request, const Handle& handle);
+
+  Registrar registrar_;
+  const Accelerator* const accelerator_;
+  const bool enabled_;
+  const Slab flush_slab_;
+  Handle flush_handle_;
+
+  std::mutex mutex_;
+  IntervalTree trees_[2][3];
+  std::atomic<uint64_t> hits_{0};
+  std::atomic<uint64_t> misses_{0};
+};
+
+}  // namespace weft::memory

@@ -1,0 +1,45 @@
+// The plugin's entry points, in the form that every ABI version adapts to. None throws.
+#pragma once
+
+#include "weft/nccl/abi.h"
+
+namespace weft::nccl {
+
+// The network's name: "Libfabric", or whichever of our other names NCCL_NET asks for.
+const char* network_name();
+
+// Set-up, in setup.cc. A null context stands for the calling thread.
+
+Result init(void** context, Logger logger, Profiler profiler) noexcept;
+Result finalize(void* context) noexcept;
+Result devices(int* count) noexcept;
+Result get_properties(int device, PropertiesV12* properties) noexcept;
+Result listen(void* context, int device, void* handle, void** listener) noexcept;
+Result connect(void* context, int device, void* handle, void** comm, bool loopback) noexcept;
+Result accept(void* listener, void** comm, bool loopback) noexcept;
+Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t offset, int fd,
+                     void** mhandle) noexcept;
+Result dereg_mr(void* comm, void* mhandle) noexcept;
+Result close_comm(void* comm) noexcept;
+Result close_listener(void* listener) noexcept;
+
+// The data path, in transfer.cc. Size is int or size_t.
+
+void set_profiler(Profiler profiler);
+template <class Size>
+Result isend(void* comm, void* data, Size size, int tag, void* mhandle, void** request) noexcept;
+template <class Size>
+Result irecv(void* comm, int count, void** data, Size* sizes, int* tags, void** mhandles,
+             void** request) noexcept;
+Result profiled_isend(void* comm, void* data, size_t size, int tag, void* mhandle,
+                      void* parent_event, void** request) noexcept;
+Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* tags, void** mhandles,
+                      void** parent_events, void** request) noexcept;
+Result iflush(void* comm, int count, void** data, int* sizes, void** mhandles,
+              void** request) noexcept;
+Result test(void* request, int* done, int* sizes) noexcept;
+
+// Logs the exception being handled, and gives its result code.
+Result report_exception() noexcept;
+
+}  // namespace weft::nccl

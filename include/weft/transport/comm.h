@@ -1,0 +1,290 @@
+// What the two protocols' comms have in common: requests, registrations, failure and the flush.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "weft/transport/worker.h"
+
+namespace weft::transport {
+
+// The oldest thing that a comm is waiting for.
+struct Wait {
+  uint64_t since_ms;
+  Direction direction;
+  const Request* request;  // null for a call that keeps being refused
+  uint32_t requests;       // unfinished, in all
+};
+
+// One end of a connection. Its session owns it, and keeps it after NCCL has closed it until the
+// other end has closed too: till then the peer may still write to its memory and use its number.
+// Used under its worker's lock.
+class Comm : protected fabric::Client {
+ public:
+  // How long data that was already on its way has to arrive after the peer is known to be gone.
+  static constexpr uint64_t kGraceMs = 1000;
+
+  Comm(Worker& worker, Session& session, uint32_t number, memory::Use use);
+  Comm(const Comm&) = delete;
+  Comm& operator=(const Comm&) = delete;
+  virtual ~Comm();
+
+  Worker& worker() const { return worker_; }  // needs no lock
+  memory::Use use() const { return use_; }    // nor does this
+  Session& session() const { return session_; }
+  uint32_t number() const { return number_; }
+
+  // NCCL's calls.
+
+  // False while the request is unfinished. A finished one is the caller's to read, then release.
+  bool poll_for(const Request& request) {
+    if (request.pending != 0) poll();
+    return request.pending == 0;
+  }
+  void release(Request& request) {
+    *request.place = request.next;
+    if (request.next) request.next->place = request.place;
+    open_ -= request.direction != Direction::flush;
+    worker_.requests.give(&request);
+  }
+  // Ok unless the comm has failed. Logs the fault if nobody has.
+  Status status(Direction operation) { return fault_ ? report(operation) : Status::ok; }
+
+  void add_handle(memory::Handle& handle);
+  void remove_handle(memory::Handle& handle);
+  memory::Handle* any_handle() const { return handles_; }
+  bool is_using(const memory::Handle* handle) const;  // null asks about any
+  void close();
+
+  std::shared_ptr<Worker> keeps_worker;  // while NCCL holds the comm
+
+  // Its session's and worker's calls.
+
+  virtual void greeted() {}  // the session is open
+  void receive(const wire::Message& message);
+  void peer_closed();
+  void fail(const SharedFault& fault) noexcept;
+  void condemn(const SharedFault& fault);  // fails it if it is still waiting after the grace
+  uint64_t tick();                         // returns since when it has waited, or else the time
+  virtual bool is_finished() const { return closed_ && peer_closed_; }
+
+  virtual void fenced() {}  // every operation on the data endpoints is gone
+  virtual void resume() {}  // the first rail is up
+
+  virtual void send_deferred() {}
+  bool is_deferred = false;
+  Comm* next_deferred = nullptr;
+
+  std::optional<Wait> longest_wait() const;
+  virtual stats::Missing missing(const Wait& wait) const = 0;
+  virtual uint64_t bytes_awaited(const Wait& wait) const;
+
+ protected:
+  void poll() {
+    worker_.progress_once_per_sweep(polls_seen_);
+    if (watching_memory_ != 0) read_memory();
+  }
+
+  Request& new_request(Direction direction, uint32_t buffers, uint32_t pending) {
+    Request& request = *worker_.requests.take();
+    request.comm = this;
+    request.next = requests_;
+    request.place = &requests_;
+    if (requests_) requests_->place = &request.next;
+    requests_ = &request;
+    request.pending = pending;
+    request.direction = direction;
+    request.count = buffers;
+    request.event_count = 0;
+    request.since_ms = worker_.now_ms();
+    open_ += direction != Direction::flush;
+    return request;
+  }
+
+  // EFA checks address and key even at length 0, and NCCL then may pass an unrelated handle.
+  Buffer checked(void* data, size_t bytes, const memory::Handle* handle) const {
+    if (bytes == 0) [[unlikely]]
+      return empty_buffer_;
+    if (!handle || handle->owner != this || !handle->holds(data, bytes)) [[unlikely]]
+      check_unusual(data, bytes, handle);
+    return {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle};
+  }
+
+  // The flags for an operation that carries this many of NCCL's bytes.
+  uint64_t completion_level(uint32_t bytes) const {
+    return bytes > kLargestUnconfirmedBytes ? large_level_ : small_level_;
+  }
+
+  void note_refusal(Direction direction, uint64_t bytes);
+  void note_progress() { refused_ = false; }
+  void fail_now() { fail(doom_); }   // without the grace
+  void violation(const char* what);  // of the protocol, by the peer
+  void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
+
+  virtual void on_message(const wire::Message& message) = 0;
+  virtual void on_peer_closed() {}
+  virtual void read_memory() {}  // while `watching_memory_` is not 0
+  virtual uint32_t messages_sent() const { return 0; }
+
+  // An operation's cookie starts with its rail.
+  static uint64_t cookie(uint32_t rail, uint64_t rest = 0) { return rail | rest << 2; }
+  static uint32_t rail_of(const fabric::Operation& operation) { return operation.cookie & 3; }
+  static uint64_t rest_of(const fabric::Operation& operation) { return operation.cookie >> 2; }
+
+  Worker& worker_;
+  Session& session_;
+  SharedFault fault_;
+  Request* requests_ = nullptr;  // newest first
+  uint32_t open_ = 0;            // sends or receives that NCCL holds
+  uint32_t watching_memory_ = 0;
+  const uint32_t max_message_bytes_;
+  const Buffer empty_buffer_;
+  bool established_ = false;
+  bool closed_ = false;
+  bool peer_closed_ = false;
+
+ private:
+  // A socket that is closed with unread input discards its output, so a process that exits after
+  // its last send may leave in it no more than the peer's window is sure to take.
+  static constexpr uint32_t kLargestUnconfirmedBytes = 64 << 10;
+
+  void check_unusual(const void* data, size_t bytes, const memory::Handle* handle) const;
+  Status report(Direction operation);
+
+  const uint32_t number_;
+  const memory::Use use_;
+  const uint64_t small_level_, large_level_;
+  uint32_t polls_seen_ = 0;
+  memory::Handle* handles_ = nullptr;
+  SharedFault doom_;
+  uint64_t doomed_at_ms_ = 0;
+
+  bool refused_ = false;
+  Direction refused_direction_ = Direction::send;
+  uint64_t refused_bytes_ = 0;
+  uint64_t first_refused_ms_ = 0;
+  uint64_t last_refused_ms_ = 0;
+};
+
+class Sender : public Comm {
+ public:
+  Sender(Worker& worker, Session& session, uint32_t listener, memory::Use use)
+      : Comm(worker, session, session.next_comm_number(), use), listener_(listener) {}
+
+  // Whether the peer has accepted.
+  bool poll_connection();
+
+  // Null means "try again", unless the comm has failed.
+  Request* send(void* data, size_t bytes, int tag, const memory::Handle* handle) {
+    if (bytes > max_message_bytes_) [[unlikely]]
+      too_large(bytes);
+    const Buffer buffer = checked(data, bytes, handle);
+    Request* request = fault_ ? nullptr : try_send(buffer, tag);
+    if (!request) [[unlikely]]
+      request = send_after_progress(buffer, tag);
+    if (request) {
+      note_progress();
+      ++session_.messages;
+    }
+    return request;
+  }
+
+  void greeted() final;
+
+ protected:
+  virtual Request* try_send(Buffer buffer, int tag) = 0;
+  virtual wire::Target mailbox() const { return {}; }
+  virtual bool on_accept(const wire::Accept& accept) = 0;  // false if it is out of range
+  void on_message(const wire::Message& message) override;
+
+  Request& new_send(Buffer buffer, uint32_t pending) {
+    Request& request = new_request(Direction::send, 1, pending);
+    request.sizes[0] = static_cast<int>(buffer.bytes);
+    request.handles[0] = buffer.handle;
+    return request;
+  }
+  void count_sent(const fabric::Operation& operation) {
+    Link& link = session_.link(rail_of(operation));
+    link.bytes += operation.local.iov_len;
+    ++link.stripes;
+  }
+
+  uint32_t receiver_ = 0;  // the number of the other end
+
+ private:
+  [[noreturn]] void too_large(size_t bytes) const;
+  Request* send_after_progress(Buffer buffer, int tag);
+  void on_peer_closed() final;
+
+  const uint32_t listener_;
+};
+
+class Receiver : public Comm {
+ public:
+  Receiver(Worker& worker, Session& session, const wire::Connect& request, memory::Use use);
+  ~Receiver() override;
+
+  void send_accept();
+
+  // Null means "try again", unless the comm has failed.
+  template <class Size>
+  Request* receive(int count, void* const* data, const Size* sizes, const int* tags,
+                   void* const* handles) {
+    if (count < 1 || count > max_group_) [[unlikely]]
+      bad_group(count);
+    std::array<Buffer, kMaxGroup> buffers;
+    int i = 0;
+    do {
+      if (std::is_signed_v<Size> && static_cast<int64_t>(sizes[i]) < 0) [[unlikely]]
+        negative_size(sizes[i]);
+      buffers[i] = checked(data[i], std::min<size_t>(sizes[i], max_message_bytes_),
+                           static_cast<const memory::Handle*>(handles[i]));
+    } while (++i < count);
+    Request* request = fault_ ? nullptr : try_receive(buffers.data(), tags, count);
+    if (!request) [[unlikely]]
+      request = receive_after_progress(buffers.data(), tags, count);
+    if (request) note_progress();
+    return request;
+  }
+
+  // Null means "already flushed", unless the comm has failed.
+  Request* flush(int count, const int* sizes, void* const* handles);
+
+  virtual void write_arrived(uint32_t /*immediate*/, uint32_t /*bytes*/, uint32_t /*rail*/) {}
+  void fenced() override;
+
+ protected:
+  virtual Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) = 0;
+  virtual void describe_early_sends(wire::Accept& accept) const = 0;
+
+  void count_received(uint32_t rail, uint32_t bytes) {
+    Link& link = session_.link(rail);
+    link.bytes += bytes;
+    ++link.stripes;
+  }
+  // The NIC of this rail has written to one of NCCL's buffers.
+  void needs_flush(uint32_t rail) { ++placed_[rail]; }
+  void read_own_memory(uint32_t rail, fabric::Client& client, void* subject, uint64_t rest,
+                       Buffer to, const void* from, const memory::Region& from_region);
+
+  const uint32_t receiver_;  // its number on the device
+
+ private:
+  struct Flusher final : fabric::Client {
+    explicit Flusher(Receiver& owner) : receiver(owner) {}
+    void completed(const fabric::Operation& operation, size_t received_bytes) override;
+    void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
+    Receiver& receiver;
+  };
+
+  [[noreturn]] void bad_group(int count) const;
+  [[noreturn]] static void negative_size(int64_t size);
+  Request* receive_after_progress(const Buffer* buffers, const int* tags, uint32_t count);
+
+  const int max_group_;
+  Flusher flusher_{*this};
+  std::array<uint64_t, kMaxRails> placed_{};
+  std::array<uint64_t, kMaxRails> flushed_{};  // the count placed when a finished flush began
+};
+
+}  // namespace weft::transport

@@ -1,0 +1,92 @@
+// A device, as NCCL counts them: up to four rails that carry each message together.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "weft/fabric/endpoint.h"
+#include "weft/memory/cache.h"
+#include "weft/platform/platform.h"
+
+namespace weft::transport {
+
+class Worker;
+
+// What is decided once for the process.
+struct Configuration {
+  Settings settings;
+  std::unique_ptr<memory::Accelerator> accelerator;
+  fabric::Discovery fabric;
+  std::string host;
+  uint8_t fabric_hash = 0;  // tells peers on another provider apart
+
+  const fabric::Capabilities& capabilities() const { return fabric.capabilities; }
+  bool failover() const {
+    return settings.rail_failover && capabilities().protocol == Protocol::rdma;
+  }
+  uint32_t max_message_bytes() const;
+  int max_group() const { return capabilities().protocol == Protocol::rdma ? kMaxGroup : 1; }
+};
+
+// A device's open domains, which its workers share and the last of them closes. Any thread may
+// call it.
+class Domains {
+ public:
+  Domains(const Configuration& configuration, const std::vector<size_t>& nics);
+
+  const std::vector<fabric::Domain*>& rails() const { return rails_; }
+  const fabric::QueueBudget& budget() const { return *budget_; }
+
+  // The device's one cache; or where regions bind to an endpoint, a new one for `endpoint`.
+  std::shared_ptr<memory::Cache> cache_for(fid_ep* endpoint);
+
+  // Numbers for receivers. They are unique across workers, because tcp matches tags across a whole
+  // domain.
+  uint32_t take_number();
+  void give_number(uint32_t number);
+
+  // True for only the first of several reports of one change.
+  bool note_rail(uint32_t rail, bool down) { return down_[rail].exchange(down) != down; }
+  bool is_down(uint32_t rail) const { return down_[rail]; }
+
+ private:
+  const Configuration& configuration_;
+  std::vector<std::unique_ptr<fabric::Domain>> domains_;
+  std::vector<fabric::Domain*> rails_;
+  std::optional<fabric::QueueBudget> budget_;
+  std::array<std::atomic<bool>, kMaxRails> down_{};
+
+  std::mutex mutex_;
+  std::shared_ptr<memory::Cache> cache_;
+  std::vector<uint32_t> free_numbers_;
+  uint32_t numbers_made_ = 0;
+};
+
+// Any thread may call it.
+class Device {
+ public:
+  Device(const Configuration& configuration, platform::DevicePlan plan)
+      : configuration_(configuration), plan_(std::move(plan)) {}
+
+  const Configuration& configuration() const { return configuration_; }
+  const platform::DevicePlan& plan() const { return plan_; }
+
+  // A worker of the caller's own; past the cap, one that it must share.
+  std::shared_ptr<Worker> assign_worker();
+  std::vector<std::shared_ptr<Worker>> running_workers();
+
+ private:
+  const Configuration& configuration_;
+  const platform::DevicePlan plan_;
+
+  std::recursive_mutex mutex_;
+  std::weak_ptr<Domains> domains_;
+  std::vector<std::weak_ptr<Worker>> workers_;
+  size_t turn_ = 0;
+};
+
+}  // namespace weft::transport

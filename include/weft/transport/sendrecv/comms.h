@@ -1,0 +1,55 @@
+// The sendrecv protocol: one tagged message for each send, on one rail. The provider does the
+// matching, and credits bound how many messages it must hold without a receive.
+#pragma once
+
+#include "weft/transport/comm.h"
+
+namespace weft::sendrecv {
+
+using transport::Buffer;
+using transport::Request;
+
+class Sender final : public transport::Sender {
+ public:
+  using transport::Sender::Sender;
+
+  stats::Missing missing(const transport::Wait& wait) const override;
+
+ private:
+  Request* try_send(Buffer buffer, int tag) override;
+  void completed(const fabric::Operation& operation, size_t received_bytes) override;
+  bool on_accept(const wire::Accept& accept) override;
+  void on_message(const wire::Message& message) override;
+  uint32_t messages_sent() const override { return sent_; }
+
+  uint32_t sent_ = wire::kFirstSequence;
+  uint32_t credited_ = wire::kFirstSequence;
+  uint32_t early_bytes_ = 0;
+  uint32_t early_messages_ = 0;
+};
+
+class Receiver final : public transport::Receiver {
+ public:
+  Receiver(transport::Worker& worker, transport::Session& session, const wire::Connect& request,
+           memory::Use use);
+
+  void send_deferred() override;
+  bool is_finished() const override;
+  stats::Missing missing(const transport::Wait& wait) const override;
+
+ private:
+  Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) override;
+  void completed(const fabric::Operation& operation, size_t received_bytes) override;
+  void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
+  void describe_early_sends(wire::Accept& accept) const override;
+  void on_message(const wire::Message& message) override;
+
+  fabric::Path& receives_;
+  uint32_t early_bytes_;
+  uint32_t early_messages_;
+  uint32_t posted_ = wire::kFirstSequence;
+  uint32_t announced_ = wire::kFirstSequence;
+  uint32_t sent_in_all_ = wire::kFirstSequence;  // by the peer's last word
+};
+
+}  // namespace weft::sendrecv

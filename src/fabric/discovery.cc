@@ -1,0 +1,197 @@
+#include "weft/fabric/discovery.h"
+
+#include <rdma/fi_errno.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <utility>
+
+#include "weft/base/error.h"
+#include "weft/base/log.h"
+#include "weft/base/text.h"
+#include "weft/fabric/domain.h"
+#include "weft/fabric/providers.h"
+
+namespace weft::fabric {
+namespace {
+
+constexpr uint32_t kHeaderVersion = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
+
+// An endpoint that is never enabled, on which to try options.
+class Probe {
+ public:
+  Probe(const Nic& nic, Capabilities& capabilities)
+      : capabilities_(capabilities),
+        domain_(nic, capabilities),
+        parts_(domain_.new_endpoint(kQueueSize)) {}
+
+  // Every later endpoint gets the options that this one accepts.
+  int set(int name, bool value) {
+    const int result =
+        fi_setopt(&parts_.endpoint->fid, FI_OPT_ENDPOINT, name, &value, sizeof value);
+    if (result == 0) capabilities_.endpoint_options.push_back({name, value});
+    return result;
+  }
+
+  template <class T>
+  std::optional<T> get(int name) {
+    T value{};
+    size_t size = sizeof value;
+    if (fi_getopt(&parts_.endpoint->fid, FI_OPT_ENDPOINT, name, &value, &size) != 0) return {};
+    return value;
+  }
+
+ private:
+  static constexpr size_t kQueueSize = 64;
+
+  Capabilities& capabilities_;
+  Domain domain_;
+  EndpointParts parts_;
+};
+
+bool kernel_has_dmabuf() {
+  utsname system{};
+  if (uname(&system) != 0) return false;
+  char* rest = nullptr;
+  const long major = std::strtol(system.release, &rest, 10);
+  const long minor = *rest ? std::strtol(rest + 1, nullptr, 10) : 0;
+  return std::pair(major, minor) >= std::pair(5L, 12L);
+}
+
+Capabilities declared_capabilities(const fi_info& info, ProviderTraits traits, Protocol protocol) {
+  const int mr_mode = info.domain_attr->mr_mode;
+  Capabilities capabilities;
+  capabilities.protocol = protocol;
+  capabilities.max_transfer_bytes = info.ep_attr->max_msg_size;
+  capabilities.virtual_addresses = mr_mode & FI_MR_VIRT_ADDR;
+  capabilities.provider_keys = mr_mode & FI_MR_PROV_KEY;
+  capabilities.regions_bind_to_endpoint = mr_mode & FI_MR_ENDPOINT;
+  capabilities.writes_consume_receives = (info.mode | info.rx_attr->mode) & FI_RX_CQ_DATA;
+  capabilities.wide_cq_data = info.domain_attr->cq_data_size >= sizeof(uint64_t);
+  capabilities.completes_before_delivery = traits.sockets;
+  capabilities.refuses_dead_peers = traits.sockets;
+  capabilities.unexpected_messages_stall = traits.unexpected_messages_stall;
+  capabilities.unreachable_remedy = traits.unreachable_remedy;
+  return capabilities;
+}
+
+// Stops the provider from calling CUDA, which can deadlock with NCCL's kernels, and from passing
+// same-host traffic through shared memory, which defeats the flush. Returns what rules out
+// GPUDirect, if anything.
+std::string restrain_for_gpu(Probe& probe, ProviderTraits traits, bool has_hmem) {
+  const int shared_memory = probe.set(option::kSharedMemoryPermitted, false);
+  const int cuda_calls = probe.set(option::kCudaApiPermitted, false);
+  if (!has_hmem)
+    return "libfabric offers no FI_HMEM: it needs to be built with CUDA, and the NIC's driver with "
+           "peer-memory or DMA-BUF support";
+  if (cuda_calls != 0 && cuda_calls != -FI_ENOPROTOOPT)
+    return format(
+        "the provider cannot reach GPU memory without calling CUDA (%s): load the peer-memory "
+        "module, or on Slingshot install GDRCopy",
+        fi_strerror(-cuda_calls));
+  if (traits.efa && shared_memory != 0)
+    return "this libfabric cannot turn EFA's shared-memory path off: use 1.22 or newer";
+  return {};
+}
+
+// Also says whether writes are native.
+std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, bool has_hmem,
+                                   const Settings& settings, Wishes wishes) {
+  Discovery found;
+  found.nics = std::move(nics);
+  const fi_info& info = *found.nics[0].info;
+  found.provider = info.fabric_attr->prov_name;
+  found.fabric = info.fabric_attr->name;
+  const ProviderTraits traits = traits_of(found.provider);
+  Capabilities& capabilities = found.capabilities = declared_capabilities(info, traits, protocol);
+
+  Probe probe(found.nics[0], capabilities);
+  found.why_no_gpu_direct = "no GPU was found through libcuda.so.1";
+  if (wishes.gpu) {
+    found.why_no_gpu_direct = restrain_for_gpu(probe, traits, has_hmem);
+    if (!traits.hardware) found.why_no_gpu_direct = found.provider + " is a software provider";
+    if (settings.disable_gdr) found.why_no_gpu_direct = "OFI_NCCL_DISABLE_GDR is set";
+    capabilities.gpu_direct = found.why_no_gpu_direct.empty();
+  }
+  capabilities.dmabuf = capabilities.gpu_direct && !settings.disable_dmabuf &&
+                        api_version() >= FI_VERSION(1, 20) && kernel_has_dmabuf();
+  if (!traits.efa) return {std::move(found), true};
+
+  const bool rdma = protocol == Protocol::rdma;
+  capabilities.ordered_placement =
+      probe.set(rdma ? option::kEfaOrderedWrites : option::kEfaOrderedSends, true) == 0;
+  if (const auto limit = probe.get<size_t>(option::kMaxRmaSize); rdma && limit)
+    capabilities.max_transfer_bytes = *limit;
+  const bool native = !probe.get<bool>(option::kEfaEmulatedWrite).value_or(true);
+  return {std::move(found), native};
+}
+
+std::optional<std::pair<Discovery, bool>> find(const std::string& provider, Protocol protocol,
+                                               const Settings& settings, Wishes wishes) {
+  const bool want_hmem = wishes.gpu && !settings.disable_gdr && traits_of(provider).hardware;
+  for (const bool hmem : {true, false}) {
+    if (hmem && !want_hmem) continue;
+    if (auto nics = list_nics(provider, protocol, hmem, settings); !nics.empty())
+      return examine(std::move(nics), protocol, hmem, settings, wishes);
+  }
+  return {};
+}
+
+std::optional<Discovery> choose_protocol(const std::string& provider, const Settings& settings,
+                                         Wishes wishes) {
+  const bool forced = settings.protocol != Protocol::automatic;
+  std::string why = "OFI_NCCL_PROTOCOL asks for it";
+  if (settings.protocol != Protocol::sendrecv) {
+    auto rdma = find(provider, Protocol::rdma, settings, wishes);
+    if (rdma && (rdma->second || (forced && settings.disable_native_rdma_check))) {
+      rdma->first.why_this_protocol = forced ? why : "the provider has write-with-data";
+      return std::move(rdma->first);
+    }
+    why = rdma ? "the NIC has no native RDMA write, and the provider emulates it"
+               : "the provider has no write-with-data on regions that all endpoints share";
+  }
+  auto sendrecv = find(provider, Protocol::sendrecv, settings, wishes);
+  if (!sendrecv) return {};
+  if (settings.protocol == Protocol::rdma)
+    throw Error(Status::invalid_usage,
+                format("OFI_NCCL_PROTOCOL=RDMA cannot be used on %s: %s. Unset it, or set "
+                       "OFI_NCCL_DISABLE_NATIVE_RDMA_CHECK=1 to accept emulated writes.",
+                       provider.c_str(), why.c_str()));
+  sendrecv->first.why_this_protocol = why;
+  return std::move(sendrecv->first);
+}
+
+// Below API 1.18 EFA leaves its RDMA engine off, and below 1.22 it lacks options that we need.
+void warn_if_too_old_for_efa() {
+  constexpr uint32_t kNeeded = FI_VERSION(1, 22);
+  if (api_version() >= kNeeded) return;
+  log::warn(format(
+      "libfabric API %u.%u is too old for EFA, which needs 1.22 for full speed and GPUDirect. %s",
+      FI_MAJOR(api_version()), FI_MINOR(api_version()),
+      kHeaderVersion < kNeeded
+          ? "Rebuild Weft with --with-libfabric=/opt/amazon/efa, or install a binary package."
+          : "Update the EFA installer, and put its library first on LD_LIBRARY_PATH."));
+}
+
+}  // namespace
+
+uint32_t api_version() { return std::min(kHeaderVersion, fi_version()); }
+
+Discovery discover(const Settings& settings, Wishes wishes) {
+  for (const std::string& provider : candidate_providers(wishes)) {
+    auto found = choose_protocol(provider, settings, wishes);
+    if (!found) continue;
+    if (traits_of(provider).efa) warn_if_too_old_for_efa();
+    return std::move(*found);
+  }
+  const char* named = std::getenv("FI_PROVIDER");
+  throw Error(Status::system_error,
+              named && *named
+                  ? format("libfabric has no usable provider under FI_PROVIDER=%s.", named)
+                  : "libfabric found no RDMA fabric (efa, cxi or verbs); FI_PROVIDER=tcp runs over "
+                    "TCP.");
+}
+
+}  // namespace weft::fabric

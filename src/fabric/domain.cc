@@ -1,0 +1,76 @@
+#include "weft/fabric/domain.h"
+
+#include <rdma/fi_errno.h>
+#include <sys/uio.h>
+
+namespace weft::fabric {
+
+Domain::Domain(const Nic& nic, const Capabilities& capabilities)
+    : nic_(nic), capabilities_(capabilities) {
+  fabric_ = open_object<fid_fabric>("fi_fabric", name(), [&](fid_fabric** out) {
+    return fi_fabric(nic_.info->fabric_attr, out, nullptr);
+  });
+  domain_ = open_object<fid_domain>("fi_domain", name(), [&](fid_domain** out) {
+    return fi_domain(fabric_.get(), nic_.info.get(), out, nullptr);
+  });
+}
+
+EndpointParts Domain::new_endpoint(size_t queue_size) {
+  fi_av_attr vector{};
+  vector.type = FI_AV_TABLE;
+  fi_cq_attr queue{};
+  queue.size = queue_size;
+  queue.format = FI_CQ_FORMAT_DATA;
+
+  EndpointParts parts;
+  parts.addresses = open_object<fid_av>("fi_av_open", name(), [&](fid_av** out) {
+    return fi_av_open(domain_.get(), &vector, out, nullptr);
+  });
+  parts.completions = open_object<fid_cq>("fi_cq_open", name(), [&](fid_cq** out) {
+    return fi_cq_open(domain_.get(), &queue, out, nullptr);
+  });
+  parts.endpoint = open_object<fid_ep>("fi_endpoint", name(), [&](fid_ep** out) {
+    return fi_endpoint(domain_.get(), nic_.info.get(), out, nullptr);
+  });
+  check(fi_ep_bind(parts.endpoint.get(), &parts.addresses->fid, 0), "fi_ep_bind", name());
+  check(fi_ep_bind(parts.endpoint.get(), &parts.completions->fid, FI_TRANSMIT | FI_RECV),
+        "fi_ep_bind", name());
+  return parts;
+}
+
+Owned<fid_mr> Domain::register_memory(const Span& span, uint64_t access, fid_ep* endpoint) {
+  const iovec range{reinterpret_cast<void*>(span.address), span.size};
+  const DmaBufRange dmabuf{span.dmabuf_fd, span.dmabuf_offset, span.size,
+                           reinterpret_cast<void*>(span.address - span.dmabuf_offset)};
+  const bool by_descriptor = span.dmabuf_fd >= 0;
+
+  // Later releases append fields, and some providers read them whatever version was asked for.
+  struct {
+    fi_mr_attr attributes;
+    uint64_t appended[8];
+  } padded{};
+  fi_mr_attr& attributes = padded.attributes;
+  attributes.mr_iov = by_descriptor ? reinterpret_cast<const iovec*>(&dmabuf) : &range;
+  attributes.iov_count = 1;
+  attributes.access = access;
+  if (span.gpu >= 0) {
+    attributes.iface = FI_HMEM_CUDA;
+    attributes.device.cuda = span.gpu;
+  }
+
+  auto region = open_object<fid_mr>("fi_mr_regattr", name(), [&](fid_mr** out) {
+    for (;;) {  // after a wrap, skips the keys that are still in use
+      if (!capabilities_.provider_keys) attributes.requested_key = next_key_++;
+      const int result =
+          fi_mr_regattr(domain_.get(), &attributes, by_descriptor ? kRegisterDmaBuf : 0, out);
+      if (result != -FI_ENOKEY || capabilities_.provider_keys) return result;
+    }
+  });
+  if (capabilities_.regions_bind_to_endpoint) {
+    check(fi_mr_bind(region.get(), &endpoint->fid, 0), "fi_mr_bind", name());
+    check(fi_mr_enable(region.get()), "fi_mr_enable", name());
+  }
+  return region;
+}
+
+}  // namespace weft::fabric

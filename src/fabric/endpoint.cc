@@ -1,0 +1,233 @@
+#include "weft/fabric/endpoint.h"
+
+#include <rdma/fi_cm.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+
+namespace weft::fabric {
+
+QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
+    : size(queue_size), granted_writes(queue_size * 3 / 8), eager_writes(queue_size / 8) {
+  const size_t receive_queue = std::max<size_t>(domain.info().rx_attr->size, 2);
+  const size_t wanted = domain.capabilities().writes_consume_receives ? 256 : 32;
+  const auto control_in = std::min({wanted, receive_queue / 2, queue_size / 8});
+  // Below rxm's 2048, so that on sockets EAGAIN can only mean "no connection".
+  const auto data_out = std::min<size_t>(1024, queue_size / 4);
+  const auto control_out = std::min<size_t>(512, queue_size / 8);
+  const auto data_in = std::min(receive_queue - control_in, queue_size / 2);
+  lanes = {static_cast<uint32_t>(data_out), static_cast<uint32_t>(control_out),
+           static_cast<uint32_t>(data_in), static_cast<uint32_t>(control_in)};
+}
+
+Endpoint::Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer)
+    : domain_(domain),
+      budget_(budget),
+      observer_(observer),
+      writes_consume_receives_(domain.capabilities().writes_consume_receives),
+      room_(budget.lanes) {}
+
+void Endpoint::open() try {
+  const std::string& nic = domain_.name();
+  parts_ = domain_.new_endpoint(budget_.size);
+  for (EndpointOption option : domain_.capabilities().endpoint_options)
+    check(fi_setopt(&raw()->fid, FI_OPT_ENDPOINT, option.name, &option.value, sizeof(bool)),
+          "fi_setopt", nic);
+  check(fi_enable(raw()), "fi_enable", nic);
+
+  size_t size = address_.bytes.size() - 1;
+  check(fi_getname(&raw()->fid, address_.bytes.data(), &size), "fi_getname", nic);
+  address_.size = size;
+
+  data_in_ = {.endpoint = this, .lane = Lane::data_in};
+  control_in_ = {.endpoint = this, .lane = Lane::control_in};
+  if (domain_.capabilities().gpu_direct) connect(loopback_, address_, Lane::data_out);
+} catch (...) {
+  close();
+  throw;
+}
+
+void Endpoint::close() {
+  parts_.endpoint.reset();
+  parts_ = {};
+  operations_.for_each([this](Operation& operation) {
+    if (!operation.path) return;
+    operation.path->first_waiting = nullptr;
+    release(operation);
+    operation.client->discarded(operation);
+    operations_.give(&operation);
+  });
+  address_ = {};
+  destinations_.clear();
+  names_.clear();
+  loopback_ = {};
+  blocked_ = nullptr;
+  rejected_ = nullptr;
+  room_ = budget_.lanes;
+}
+
+void Endpoint::connect(Path& path, const Address& destination, Lane lane) {
+  auto known = destinations_.find(destination);
+  if (known == destinations_.end()) {
+    fi_addr_t address = FI_ADDR_NOTAVAIL;
+    const int inserted =
+        fi_av_insert(parts_.addresses.get(), destination.bytes.data(), 1, &address, 0, nullptr);
+    check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "fi_av_insert", domain_.name());
+    known = destinations_.emplace(destination, Destination{address, 0}).first;
+    names_[address] = destination;
+  }
+  ++known->second.paths;
+  path = {.endpoint = this, .address = known->second.address, .lane = lane};
+}
+
+void Endpoint::disconnect(Path& path) {
+  const auto name = names_.find(path.address);
+  if (name != names_.end() && --destinations_.at(name->second).paths == 0) {
+    // If this fails, the entry merely stays until the endpoint closes.
+    fi_av_remove(parts_.addresses.get(), &path.address, 1, 0);
+    destinations_.erase(name->second);
+    names_.erase(name);
+  }
+  path = {};
+}
+
+bool Endpoint::note_refusal(Operation& operation, ssize_t result) {
+  if (result != -FI_EAGAIN) {
+    reject(operation, static_cast<int>(-result));
+    return true;
+  }
+  ++retries_;
+  ++operation.path->refusals;
+  ++operation.path->retries;
+  return false;
+}
+
+void Endpoint::hold(Operation& operation) {
+  Path& path = *operation.path;
+  operation.next = nullptr;
+  if (path.first_waiting) {
+    path.last_waiting->next = &operation;
+  } else {
+    path.first_waiting = &operation;
+    path.next_blocked = std::exchange(blocked_, &path);
+  }
+  path.last_waiting = &operation;
+}
+
+void Endpoint::reject(Operation& operation, int error) {
+  operation.error = error;
+  operation.next = std::exchange(rejected_, &operation);
+}
+
+void Endpoint::cancel_waiting(Path& path) {
+  if (!path.first_waiting) return;
+  Path** link = &blocked_;
+  while (*link != &path) link = &(*link)->next_blocked;
+  *link = path.next_blocked;
+  while (Operation* operation = path.first_waiting) {
+    path.first_waiting = operation->next;
+    reject(*operation, FI_ECANCELED);
+  }
+}
+
+// Each pass reverses the list, so no path is always served last.
+[[gnu::noinline]] void Endpoint::retry_blocked() {
+  Path* next = std::exchange(blocked_, nullptr);
+  while (Path* path = next) {
+    next = path->next_blocked;
+    while (Operation* operation = path->first_waiting) {
+      Operation* const after = operation->next;
+      const bool more = after && room_[index(path->lane)] > 1;
+      if (!try_post(operation->verb, *operation, *path, more ? FI_MORE : 0)) break;
+      path->first_waiting = after;
+    }
+    if (path->first_waiting) path->next_blocked = std::exchange(blocked_, path);
+  }
+}
+
+inline void Endpoint::release(Operation& operation) {
+  --operation.path->outstanding;
+  unfinished_bytes_ -= operation.local.iov_len;
+  operation.path = nullptr;
+}
+
+inline void Endpoint::complete(Operation& operation, size_t bytes) {
+  ++room_[index(operation.path->lane)];
+  release(operation);
+  operation.client->completed(operation, bytes);
+  operations_.give(&operation);
+}
+
+void Endpoint::fail(Operation& operation, const Failure& failure) {
+  ++errors_;
+  release(operation);
+  operation.client->failed(operation, failure);
+  operations_.give(&operation);
+}
+
+[[gnu::cold]] void Endpoint::fail_rejected() {
+  Operation* next = std::exchange(rejected_, nullptr);
+  while (Operation* operation = next) {
+    next = operation->next;
+    fail(*operation, {operation->error, fi_strerror(operation->error)});
+  }
+}
+
+[[gnu::cold]] void Endpoint::read_error(ssize_t result) {
+  struct {
+    fi_cq_err_entry entry;
+    uint64_t appended[4];  // by later releases
+  } padded{};
+  fi_cq_err_entry& entry = padded.entry;
+  if (result == -FI_EAVAIL) result = fi_cq_readerr(parts_.completions.get(), &entry, 0);
+  if (result == -FI_EAGAIN) return;
+
+  Failure failure{std::abs(result < 0 ? static_cast<int>(result) : entry.err), {}};
+  failure.text = fi_strerror(failure.error);
+  if (entry.prov_errno != 0) {
+    std::array<char, 256> buffer{};
+    const char* detail = fi_cq_strerror(parts_.completions.get(), entry.prov_errno, entry.err_data,
+                                        buffer.data(), buffer.size() - 1);
+    if (detail && *detail && failure.text != detail) failure.text += format(" (%s)", detail);
+  }
+
+  const bool ours = !(entry.flags & FI_REMOTE_WRITE) || writes_consume_receives_;
+  if (auto* operation = static_cast<Operation*>(entry.op_context); ours && operation) {
+    ++room_[index(operation->path->lane)];
+    fail(*operation, failure);
+  } else {
+    ++errors_;
+    observer_.endpoint_failed(failure);
+  }
+}
+
+bool Endpoint::poll() {
+  constexpr size_t kBatch = 32;
+  fi_cq_data_entry entries[kBatch];
+  const ssize_t count = fi_cq_read(parts_.completions.get(), entries, kBatch);
+  if (count > 0) {
+    for (const fi_cq_data_entry* entry = entries; entry != entries + count; ++entry) {
+      auto* operation = static_cast<Operation*>(entry->op_context);
+      if (entry->flags & FI_REMOTE_WRITE) {
+        observer_.write_arrived(entry->data, entry->len);
+        if (writes_consume_receives_ && operation) complete(*operation, 0);
+      } else if (operation) [[likely]] {
+        complete(*operation, entry->len);
+      }
+    }
+  } else if (count != -FI_EAGAIN && count != 0) [[unlikely]] {
+    read_error(count);
+  }
+  if (blocked_) [[unlikely]]
+    retry_blocked();
+  if (rejected_) [[unlikely]] {
+    fail_rejected();
+    return true;
+  }
+  return count != -FI_EAGAIN && count != 0;
+}
+
+}  // namespace weft::fabric

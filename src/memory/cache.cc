@@ -1,0 +1,86 @@
+#include "weft/memory/cache.h"
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+
+namespace weft::memory {
+namespace {
+
+// Called under the cache's lock, which spares an atomic addition.
+void count(std::atomic<uint64_t>& counter) {
+  counter.store(counter.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+Cache::Cache(std::vector<fabric::Domain*> rails, fid_ep* endpoint, const Accelerator* accelerator,
+             bool enabled)
+    : registrar_(std::move(rails), endpoint),
+      accelerator_(accelerator),
+      enabled_(enabled),
+      flush_slab_(registrar_, Use::flush, 1) {
+  flush_handle_.region = &flush_slab_.region();
+  flush_handle_.first_byte = flush_slab_.data();
+}
+
+Handle* Cache::acquire(const Registration& request, Use use) {
+  auto handle = std::make_unique<Handle>();
+  handle->first_byte = request.data;
+  handle->use = use;
+  handle->cuda = request.cuda;
+  if (request.size == 0) return handle.release();
+
+  const auto begin = reinterpret_cast<uintptr_t>(request.data);
+  const uintptr_t end = begin + request.size;
+  // A DMA-BUF descriptor may cover no more than the buffer itself.
+  const uintptr_t mask = request.dmabuf_fd >= 0 ? 0 : page_size() - 1;
+  handle->begin = begin & ~mask;
+  handle->end = (end + mask) & ~mask;
+  if (begin == 0 || end < begin || handle->end < end)
+    throw Error(Status::invalid_argument,
+                format("cannot register %zu bytes at %p.", request.size, request.data));
+
+  std::unique_lock lock(mutex_);
+  const Interval* hit = nullptr;
+  if (enabled_) {
+    hit = tree(request.cuda, use).find_containing(begin, end);
+    if (!hit) hit = tree(request.cuda, Use::either).find_containing(begin, end);
+  }
+  count(hit ? hits_ : misses_);
+  if (hit) {
+    handle->share = static_cast<const Handle*>(hit)->share;
+    handle->begin = std::max(handle->begin, hit->begin);
+    handle->end = std::min(handle->end, hit->end);
+  } else {
+    lock.unlock();  // pinning memory is slow, and other threads' hits need not wait for it
+    handle->share = register_anew(request, *handle);
+    lock.lock();
+  }
+  handle->region = handle->share.get();
+  tree(request.cuda, use).insert(*handle);
+  return handle.release();
+}
+
+std::shared_ptr<const Region> Cache::register_anew(const Registration& request,
+                                                   const Handle& handle) {
+  fabric::Span span{.address = handle.begin,
+                    .size = handle.end - handle.begin,
+                    .dmabuf_fd = request.dmabuf_fd,
+                    .dmabuf_offset = request.dmabuf_offset};
+  if (!request.cuda) return registrar_.add(span, handle.use);
+  std::shared_ptr<const Region> region;
+  accelerator_->outside_capture([&] {
+    span.gpu = accelerator_->device_of(request.data);  // NCCL labels all user buffers as CUDA
+    region = registrar_.add(span, handle.use);
+  });
+  return region;
+}
+
+void Cache::release(Handle* handle) {
+  const std::unique_ptr<Handle> owned(handle);
+  if (!handle->region) return;
+  const std::lock_guard lock(mutex_);
+  tree(handle->cuda, handle->use).erase(*handle);
+}
+
+}  // namespace weft::memory

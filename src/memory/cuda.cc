@@ -1,0 +1,85 @@
+#include <dlfcn.h>
+
+#include <cstdint>
+
+#include "config.h"
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/memory/accelerator.h"
+
+#ifdef HAVE_CUDA_H
+#include <cuda.h>
+#endif
+
+namespace weft::memory {
+namespace {
+
+// The driver's ABI, so that a build without its headers can use GPUs too.
+constexpr int kMemoryType = 2;
+constexpr int kDeviceOrdinal = 9;
+constexpr int kHostMemory = 1;
+constexpr int kRelaxedCapture = 2;
+
+#ifdef HAVE_CUDA_H
+static_assert(kMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+static_assert(kDeviceOrdinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+static_assert(kHostMemory == CU_MEMORYTYPE_HOST);
+static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+#endif
+
+class Cuda final : public Accelerator {
+ public:
+  // The library stays loaded: unloading a driver is never safe.
+  bool load() {
+    library_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    int (*init)(unsigned) = nullptr;
+    int (*count_devices)(int*) = nullptr;
+    int devices = 0;
+    return library_ && bind(init, "cuInit") && bind(count_devices, "cuDeviceGetCount") &&
+           bind(get_attribute_, "cuPointerGetAttribute") &&
+           bind(exchange_capture_mode_, "cuThreadExchangeStreamCaptureMode") && init(0) == 0 &&
+           count_devices(&devices) == 0 && devices > 0;
+  }
+
+  int device_of(const void* address) const override {
+    return attribute(address, kMemoryType) == kHostMemory ? -1 : attribute(address, kDeviceOrdinal);
+  }
+
+  void outside_capture(const std::function<void()>& work) const override {
+    int mode = kRelaxedCapture;
+    const bool exchanged = exchange_capture_mode_(&mode) == 0;
+    const std::unique_ptr<int, int (*)(int*)> restore(exchanged ? &mode : nullptr,
+                                                      exchange_capture_mode_);
+    work();
+  }
+
+ private:
+  template <class Function>
+  bool bind(Function*& function, const char* name) {
+    function = reinterpret_cast<Function*>(dlsym(library_, name));
+    return function != nullptr;
+  }
+
+  int attribute(const void* address, int which) const {
+    int value = 0;
+    if (const int result = get_attribute_(&value, which, reinterpret_cast<uintptr_t>(address)))
+      throw Error(Status::cuda_error,
+                  format("%p was given as GPU memory, but CUDA does not know it (error %d).",
+                         address, result));
+    return value;
+  }
+
+  void* library_ = nullptr;
+  int (*get_attribute_)(void*, int, unsigned long long) = nullptr;
+  int (*exchange_capture_mode_)(int*) = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Accelerator> open_cuda() {
+  auto cuda = std::make_unique<Cuda>();
+  if (!cuda->load()) return nullptr;
+  return cuda;
+}
+
+}  // namespace weft::memory

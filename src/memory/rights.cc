@@ -1,0 +1,28 @@
+#include "weft/memory/rights.h"
+
+#include <rdma/fabric.h>
+
+namespace weft::memory {
+
+uint64_t rights_for(Use use, Protocol protocol, bool on_gpu) {
+  const bool rdma = protocol == Protocol::rdma;
+  const uint64_t source = rdma ? FI_WRITE : FI_SEND;
+  uint64_t target = rdma ? FI_REMOTE_WRITE : FI_RECV;
+  if (on_gpu) target |= FI_REMOTE_READ;   // the flush reads it
+  if (on_gpu && rdma) target |= FI_READ;  // an eager message is read into it
+
+  switch (use) {
+    case Use::send: return source;
+    case Use::receive: return target;
+    case Use::either: return source | target;
+    case Use::control_out: return FI_SEND;
+    case Use::control_in: return FI_RECV;
+    case Use::grant_source: return FI_WRITE;
+    case Use::mailbox: return FI_REMOTE_WRITE;
+    case Use::bounce: return FI_REMOTE_WRITE | FI_REMOTE_READ;
+    case Use::flush: return FI_READ | source | target;  // it also stands in for empty buffers
+  }
+  return 0;
+}
+
+}  // namespace weft::memory

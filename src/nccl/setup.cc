@@ -1,0 +1,182 @@
+// NCCL's set-up calls: checks their arguments, and turns exceptions into result codes.
+#include <cstdlib>
+#include <initializer_list>
+
+#include "weft/base/text.h"
+#include "weft/nccl/calls.h"
+#include "weft/transport/context.h"
+#include "weft/transport/runtime.h"
+
+namespace weft::nccl {
+namespace {
+
+using transport::Comm;
+using transport::Context;
+using transport::Runtime;
+
+constexpr const char* kDefaultName = "Libfabric";
+
+const char* requested_name() {
+  const char* wanted = std::getenv("NCCL_NET");
+  for (const char* name : {kDefaultName, "AWS Libfabric", "OFI", "Weft"})
+    if (wanted && equal_ignoring_case(wanted, name)) return name;
+  return nullptr;
+}
+
+template <class Work>
+Result guarded(Work work) noexcept {
+  try {
+    Result result = Result::ok;
+    work(result);
+    return result;
+  } catch (...) {
+    return report_exception();
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* what) {
+  if (!pointer) throw Error(Status::invalid_argument, format("the %s is NULL.", what));
+  return *pointer;
+}
+
+Context& context_of(void* context) {
+  thread_local Context of_thread(Context::Kind::thread);
+  return context ? *static_cast<Context*>(context) : of_thread;
+}
+
+}  // namespace
+
+Result report_exception() noexcept {
+  try {
+    try {
+      throw;
+    } catch (const Error& error) {
+      log::warn(error.what());
+      if (Runtime::aborts_on_error()) std::abort();
+      return error.status();
+    } catch (const std::bad_alloc&) {
+      log::warn("out of memory.");
+    } catch (const std::exception& error) {
+      log::warn(error.what());
+    }
+  } catch (...) {
+    return Result::internal_error;
+  }
+  return Result::system_error;
+}
+
+const char* network_name() { return requested_name() ? requested_name() : kDefaultName; }
+
+Result init(void** context, Logger logger, Profiler profiler) noexcept {
+  if (context) *context = nullptr;
+  log::set_sink(logger);
+  set_profiler(profiler);
+  return guarded([&](Result& result) {
+    if (!Runtime::start(requested_name() != nullptr))
+      result = Result::system_error;
+    else if (context)
+      *context = new Context(Context::Kind::communicator);
+  });
+}
+
+Result finalize(void* context) noexcept {
+  delete static_cast<Context*>(context);
+  return Result::ok;
+}
+
+Result devices(int* count) noexcept {
+  return guarded([&](Result&) { required(count, "count") = Runtime::get().device_count(); });
+}
+
+Result get_properties(int device, PropertiesV12* properties) noexcept {
+  return guarded([&](Result&) {
+    const transport::Configuration& configuration = Runtime::get().configuration();
+    const fabric::Capabilities& capabilities = configuration.capabilities();
+    const platform::DevicePlan& plan = Runtime::get().device(device).plan();
+    required(properties, "properties pointer") = {
+        .name = plan.name.c_str(),
+        .pci_path = plan.pci_path.empty() ? nullptr : plan.pci_path.c_str(),
+        .guid = plan.guid,
+        .pointer_support = kHostMemory | (capabilities.gpu_direct ? kCudaMemory : 0) |
+                           (capabilities.dmabuf ? kDmaBuf : 0),
+        // With this set, NCCL 2.20 to 2.23 also expect oversized sends to be truncated.
+        .registration_is_global = capabilities.protocol == Protocol::rdma,
+        .force_flush = 0,
+        .speed_mbps = plan.speed_mbps,
+        .port = plan.port,
+        .latency_us = plan.latency_us,
+        .max_comms = kMaxReceivers,
+        .max_recvs = configuration.max_group(),
+        .device_type = 0,
+        .device_version = 0,
+        .members = {1, {device}},
+        .max_p2p_bytes = configuration.max_message_bytes(),
+        .max_collective_bytes = configuration.max_message_bytes(),
+        .max_multi_request_size = 1,
+        .rail_id = plan.rail_id,
+        .plane_id = plan.plane_id};
+  });
+}
+
+Result listen(void* context, int device, void* handle, void** listener) noexcept {
+  return guarded([&](Result&) {
+    required(listener, "listener pointer") = nullptr;
+    *listener = context_of(context).listen(Runtime::get().device(device),
+                                           &required(static_cast<char*>(handle), "handle"));
+  });
+}
+
+Result connect(void* context, int device, void* handle, void** comm, bool loopback) noexcept {
+  return guarded([&](Result& result) {
+    required(comm, "comm pointer") = nullptr;
+    Comm* made = context_of(context).connect(
+        Runtime::get().device(device), &required(static_cast<char*>(handle), "handle"),
+        loopback ? memory::Use::either : memory::Use::send, result);
+    *comm = made;
+  });
+}
+
+Result accept(void* listener, void** comm, bool loopback) noexcept {
+  return guarded([&](Result& result) {
+    required(comm, "comm pointer") = nullptr;
+    Comm* made =
+        transport::accept(required(static_cast<transport::Listener*>(listener), "listener"),
+                          loopback ? memory::Use::either : memory::Use::receive, result);
+    *comm = made;
+  });
+}
+
+Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t offset, int fd,
+                     void** mhandle) noexcept {
+  return guarded([&](Result&) {
+    required(mhandle, "memory handle pointer") = nullptr;
+    if (type != kHostMemory && type != kCudaMemory)
+      throw Error(Status::invalid_argument, format("cannot register memory of type %d.", type));
+    *mhandle =
+        transport::register_memory(required(static_cast<Comm*>(comm), "comm"),
+                                   {data, size, type == kCudaMemory, fd, fd < 0 ? 0 : offset});
+  });
+}
+
+// After a failed set-up, NCCL's teardown passes NULL to these three.
+
+Result dereg_mr(void* /*comm*/, void* mhandle) noexcept {
+  return guarded([&](Result&) {
+    if (mhandle) transport::deregister_memory(*static_cast<memory::Handle*>(mhandle));
+  });
+}
+
+Result close_comm(void* comm) noexcept {
+  return guarded([&](Result&) {
+    if (comm) transport::close_comm(*static_cast<Comm*>(comm));
+  });
+}
+
+Result close_listener(void* listener) noexcept {
+  return guarded([&](Result&) {
+    if (listener) transport::close_listener(*static_cast<transport::Listener*>(listener));
+  });
+}
+
+}  // namespace weft::nccl

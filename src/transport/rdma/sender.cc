@@ -1,0 +1,264 @@
+#include "weft/transport/rdma/sender.h"
+
+#include <bit>
+#include <bitset>
+
+namespace weft::rdma {
+namespace {
+
+constexpr uint32_t kLargestEagerBytes = 1 << 20;
+
+// The NIC may be writing the entry right now: that race is the design.
+[[gnu::no_sanitize_thread]] inline bool read_entry(const char* entry, uint32_t sequence,
+                                                   Grant& grant) {
+  const auto* words = reinterpret_cast<const volatile uint64_t*>(entry);
+  const uint64_t first = words[0];
+  if (static_cast<uint32_t>(first) != sequence) return false;
+  const std::array<uint64_t, 6> copy{first, words[1], words[2], words[3], words[4], words[5]};
+  grant = std::bit_cast<Grant>(copy);
+  return grant.check == grant.expected_check();
+}
+
+}  // namespace
+
+Sender::Sender(transport::Worker& worker, transport::Session& session, uint32_t listener,
+               memory::Use use)
+    : transport::Sender(worker, session, listener, use),
+      limits_(worker.settings().min_stripe_size, worker.capabilities().max_transfer_bytes),
+      wide_cq_data_(worker.capabilities().wide_cq_data),
+      mailbox_(worker.arenas().mailbox) {
+  std::memset(mailbox_.data, 0, kMailboxBytes);  // an earlier comm's grants would pass for ours
+}
+
+wire::Target Sender::mailbox() const {
+  return {mailbox_.region->remote_address(mailbox_.data), mailbox_.region->wire_keys};
+}
+
+// If we have fenced since the receiver accepted, its report is still to come.
+bool Sender::on_accept(const wire::Accept& accept) {
+  if (accept.early_bytes > kLargestEagerBytes) return false;
+  paused_ = accept.generation != worker_.generation();
+  if (accept.early_messages != 0)
+    eager_max_bytes_ = std::min<int64_t>(accept.early_bytes, worker_.settings().eager_max_size);
+  cell_bytes_ = cell_bytes(accept.early_bytes);
+  bounce_ = accept.bounce;
+  return true;
+}
+
+[[gnu::always_inline]] inline bool Sender::take_grant(const Grant& grant) {
+  Slot& slot = slots_[grant.slot];
+  if (slot.state == Slot::State::offered) return false;
+  slot.grant = grant;
+  cells_freed_ = grant.cells_freed;
+  if (grant.number != kNoNumber) {
+    if (grant.number >= kNumberedTags) return false;
+    NumberedTag& tag = tags_[grant.number];
+    known_numbers_ |= 1 << grant.number;
+    tag.tag = grant.tag;
+    ++tag.grants;
+    if (tag.ahead != 0) {
+      Request& request = *cells_[tag.cell_queue % 16].request;
+      tag.cell_queue /= 16;
+      --tag.ahead;
+      --watching_memory_;
+      request.sizes[0] = static_cast<int>(std::min<uint32_t>(request.sizes[0], grant.size));
+      --request.pending;
+      slot.state = Slot::State::idle;
+      return true;
+    }
+  }
+  slot.state = Slot::State::offered;
+  slot.next_offered = nullptr;
+  *std::exchange(end_of_offered_, &slot.next_offered) = &slot;
+  return true;
+}
+
+void Sender::read_memory() {
+  for (Grant grant;
+       read_entry(mailbox_.data + mailbox_position_ * sizeof grant, next_sequence_, grant);) {
+    if (!take_grant(grant)) [[unlikely]]
+      return violation("a grant is out of range, or repeats an open one");
+    ++next_sequence_;
+    if (++mailbox_position_ == kMailboxEntries) mailbox_position_ = 0;
+  }
+}
+
+[[gnu::always_inline]] inline void Sender::write(Request& request, uint32_t rail, uint32_t offset,
+                                                 uint32_t bytes, const wire::Target& target,
+                                                 uint64_t target_offset, Immediate immediate) {
+  fabric::Path& path = session_.link(rail).data;
+  fabric::Operation& operation =
+      path.endpoint->prepare(fabric::Verb::write, *this, &request, cookie(rail));
+  operation.local = {request.data + offset, bytes};
+  operation.descriptor = request.handles[0]->region->descriptors[rail];
+  operation.remote = {target.address + target_offset, bytes, target.keys[rail]};
+  operation.data = immediate.bits | (wide_cq_data_ ? uint64_t{bytes} << 32 : 0);
+  operation.flags = completion_level(bytes) | FI_REMOTE_CQ_DATA;
+  path.endpoint->submit(operation, path);
+}
+
+[[gnu::always_inline]] inline void Sender::write_granted(Request& request, const Slot& slot) {
+  const uint32_t bytes = slot.bytes_written;
+  if (bytes > (std::has_single_bit(session_.up()) ? limits_.max_bytes : limits_.whole_bytes))
+    return write_stripes(request, slot);
+  request.pending = 1;
+  write(request, session_.quietest_rail(), 0, bytes, slot.grant.buffer, 0,
+        Immediate::stripe_of(receiver_, slot.grant.slot, 0, 1));
+}
+
+void Sender::write_stripes(Request& request, const Slot& slot) {
+  RailLoad load{session_.up(), {}, session_.next_turn()};
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail)
+    if (load.usable >> rail & 1)
+      load.backlog[rail] = session_.link(rail).data.endpoint->unfinished_bytes();
+  const StripePlan plan = plan_stripes(slot.bytes_written, load, limits_);
+  request.pending = plan.count;
+  for (uint32_t i = 0; i < plan.count; ++i) {
+    const auto [offset, bytes, rail] = plan.stripes[i];
+    write(request, rail, offset, bytes, slot.grant.buffer, offset,
+          Immediate::stripe_of(receiver_, slot.grant.slot, i, plan.count));
+  }
+}
+
+void Sender::write_eager(Request& request) {
+  const Cell& cell = cells_[request.position];
+  write(request, session_.quietest_rail(), 0, cell.bytes, bounce_,
+        uint64_t{request.position} * cell_bytes_, cell.immediate);
+}
+
+Request* Sender::try_send(Buffer buffer, int tag) {
+  if (paused_ || session_.up() == 0 || open_ == kMaxSends) [[unlikely]]
+    return nullptr;
+  Slot** place = &first_offered_;
+  const auto find_grant = [&] {
+    while (*place && (*place)->grant.tag != tag) place = &(*place)->next_offered;
+    return *place != nullptr;
+  };
+  if (!find_grant()) {
+    Sender::read_memory();
+    if (fault_) [[unlikely]]
+      return nullptr;
+    if (!find_grant()) return try_eager(buffer, tag);
+  }
+
+  Slot& slot = **place;
+  *place = slot.next_offered;
+  if (!*place) end_of_offered_ = place;
+  slot.state = Slot::State::written;
+  slot.bytes_written = buffer.bytes = std::min(buffer.bytes, slot.grant.size);
+
+  Request& request = new_send(buffer, 1);
+  request.data = buffer.data;
+  request.sequence = slot.grant.sequence;
+  request.position = slot.grant.slot;
+  request.mode = Request::Mode::granted;
+  write_granted(request, slot);
+  return &request;
+}
+
+// It finishes only once its grant has come too, which says how much of it the receiver takes.
+Request* Sender::try_eager(Buffer buffer, int tag) {
+  if (buffer.bytes > eager_max_bytes_) return nullptr;
+  uint32_t numbers = known_numbers_;
+  while (numbers != 0 && tags_[std::countr_zero(numbers)].tag != tag) numbers &= numbers - 1;
+  const uint32_t width = cells_for(buffer.bytes, cell_bytes_);
+  uint32_t free = static_cast<uint8_t>(~(cells_taken_ ^ cells_freed_));
+  if (width != 1) free &= free >> 1 & 0b01010101;
+  if (numbers == 0 || free == 0 || watching_memory_ == kCells) return nullptr;
+
+  const uint32_t number = std::countr_zero(numbers);
+  const uint32_t cell = std::countr_zero(free);
+  NumberedTag& numbered = tags_[number];
+  Request& request = new_send(buffer, 2);
+  request.data = buffer.data;
+  request.position = cell;
+  request.mode = Request::Mode::eager;
+  cells_[cell] = {&request,
+                  Immediate::eager_of(receiver_, cell, number,
+                                      (numbered.grants + numbered.ahead) % kTagIndexes),
+                  buffer.bytes};
+  cells_taken_ ^= width << cell;
+  cells_sent_ ^= 1 << cell;
+  numbered.cell_queue |= cell << (4 * numbered.ahead++);
+  ++watching_memory_;
+  write_eager(request);
+  return &request;
+}
+
+void Sender::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
+  Request& request = *static_cast<Request*>(operation.subject);
+  count_sent(operation);
+  if (request.mode == Request::Mode::eager) request.mode = Request::Mode::eager_delivered;
+  --request.pending;
+}
+
+stats::Missing Sender::missing(const transport::Wait& wait) const {
+  if (!established_) return stats::Missing::accept;
+  return !wait.request || wait.request->mode == Request::Mode::eager_delivered
+             ? stats::Missing::grant
+             : stats::Missing::completion;
+}
+
+// Recovery.
+
+void Sender::fenced() {
+  paused_ = true;
+  report_.reset();
+}
+
+void Sender::on_message(const wire::Message& message) {
+  if (message.kind != wire::Kind::report) return transport::Sender::on_message(message);
+  const auto report = message.as<wire::Report>();
+  if (!paused_ || !established_ || report.generation != worker_.generation()) return;
+  report_ = report;
+  if (session_.up() != 0) resume();
+}
+
+void Sender::resume() {
+  if (!report_ || fault_) return;
+  replay(*report_);
+  report_.reset();
+  paused_ = false;
+}
+
+// Both ends have fenced, so the report is final. What the receiver lacks is written again, unless
+// its delivery was confirmed: NCCL may have that buffer back, and the receiver needs only the news.
+void Sender::replay(const wire::Report& report) {
+  std::bitset<kSlots> lacks_slot;
+  for (uint32_t i = 0; i < kSlots; ++i)
+    lacks_slot[i] = slots_[i].state == Slot::State::written &&
+                    (report.waiting[i / 8] >> i % 8 & 1) && report.uses[i] == slots_[i].grant.use;
+  std::bitset<kCells> lacks_cell = cells_sent_ ^ report.cells_arrived;
+
+  for (Request* request = requests_; request; request = request->next) {
+    const uint32_t at = request->position;
+    if (request->pending == 0 || request->mode == Request::Mode::eager_delivered) continue;
+    if (request->mode == Request::Mode::granted) {
+      request->pending = 0;
+      if (!lacks_slot[at] || slots_[at].grant.sequence != request->sequence) continue;
+      lacks_slot[at] = false;
+      write_granted(*request, slots_[at]);
+    } else if (lacks_cell[at] && cells_[at].request == request) {
+      lacks_cell[at] = false;
+      write_eager(*request);
+    } else {
+      request->mode = Request::Mode::eager_delivered;
+      --request->pending;
+    }
+  }
+
+  wire::Settled settled{number(), report.generation, 0, {}};
+  const auto settle = [&](Immediate immediate, uint32_t bytes) {
+    settled.writes[settled.count++] = {immediate.bits, bytes};
+    if (settled.count < settled.writes.size()) return;
+    session_.send(settled);
+    settled.count = 0;
+  };
+  for (uint32_t i = 0; i < kSlots; ++i)
+    if (lacks_slot[i]) settle(Immediate::stripe_of(receiver_, i, 0, 1), slots_[i].bytes_written);
+  for (uint32_t i = 0; i < kCells; ++i)
+    if (lacks_cell[i]) settle(cells_[i].immediate, cells_[i].bytes);
+  if (settled.count != 0) session_.send(settled);
+}
+
+}  // namespace weft::rdma
