@@ -114,13 +114,18 @@ size_t largest_message(const Interface& interface, uint64_t caps) {
   return caps & FI_RMA ? interface.max_rma_bytes : interface.max_send_bytes;
 }
 
+// The null profile has no NIC to place a write while its target is busy, and says so.
+bool is_autonomous(const Interface& interface) {
+  return interface.direct && !world().settings.profile->unchecked;
+}
+
 bool fits(const Interface& interface, uint64_t caps, const Wishes& wishes) {
   const uint64_t order = interface.direct ? 0 : FI_ORDER_SAS;
   return (!wishes.fabric || std::strcmp(wishes.fabric, interface.fabric) == 0) &&
          (wishes.caps & ~caps) == 0 && (interface.mode & ~wishes.mode) == 0 &&
          (interface.mr_mode & ~wishes.domain.mr_mode) == 0 &&
          ((wishes.tx.msg_order | wishes.rx.msg_order) & ~order) == 0 &&
-         (interface.direct || wishes.domain.data_progress != FI_PROGRESS_AUTO) &&
+         (is_autonomous(interface) || wishes.domain.data_progress != FI_PROGRESS_AUTO) &&
          wishes.domain.cq_data_size <= interface.cq_data_bytes &&
          wishes.tx.inject_size <= interface.inject_send_bytes &&
          wishes.tx.iov_limit <= interface.send_iov_limit && wishes.tx.size <= interface.tx_depth &&
@@ -138,7 +143,7 @@ uint64_t granted_caps(uint64_t available, uint64_t wanted) {
 
 void describe_domain(fi_domain_attr& domain, const Interface& interface, const Wishes& wishes) {
   domain.threading = wishes.domain.threading ? wishes.domain.threading : FI_THREAD_SAFE;
-  domain.data_progress = interface.direct ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+  domain.data_progress = is_autonomous(interface) ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
   if (wishes.domain.data_progress) domain.data_progress = wishes.domain.data_progress;
   domain.control_progress = domain.data_progress;
   domain.resource_mgmt = interface.direct ? FI_RM_DISABLED : FI_RM_ENABLED;

@@ -245,8 +245,9 @@ void ring_doorbell(Endpoint& endpoint, bool receives) {
   for (const uint64_t number : std::exchange(endpoint.withheld[receives], {})) {
     if (receives) {
       offer_receive(endpoint, number);
-    } else {
-      start({endpoint.side.address, number}, endpoint, endpoint.operations.at(number));
+    } else if (const auto found = endpoint.operations.find(number);
+               found != endpoint.operations.end()) {
+      start({endpoint.side.address, number}, endpoint, found->second);
     }
   }
   if (endpoint.withheld[!receives].empty()) endpoint.withheld_reads = 0;
