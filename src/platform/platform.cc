@@ -27,11 +27,15 @@ bool variable_is_one_of(const char* name, std::initializer_list<std::string_view
 }
 
 // NCCL shows warnings only when NCCL_DEBUG asks for them. These must be seen regardless.
-void warn_prominently(const std::string& text) {
-  log::warn(text);
+void print_if_hidden(const std::string& text) {
   if (!variable_is_one_of("NCCL_DEBUG", {"WARN", "INFO", "ABORT", "TRACE"})) {
     std::fprintf(stderr, "NET/OFI Weft WARNING: %s\n", text.c_str());
   }
+}
+
+void warn_prominently(const std::string& text) {
+  log::warn(text);
+  print_if_hidden(text);
 }
 
 // An error from init would only send NCCL to its sockets. Exit handlers are skipped, since this
@@ -180,6 +184,13 @@ void prepare_fabric(const Settings& settings) { prepare_fabric(read_machine(sett
 
 void report_no_fabric(const Settings& settings, const std::string& reason) {
   report_no_fabric(settings, read_machine(settings), reason);
+}
+
+void report_bad_usage(const Settings& settings, const std::string& reason) {
+  if (user_chose_another_network()) return;
+  const std::string text = "Cannot start, which leaves NCCL its own transports: " + reason;
+  if (settings.strict) stop_job(text);
+  print_if_hidden(text);
 }
 
 std::vector<DevicePlan> plan_devices(const Settings& settings, const FabricSummary& fabric) {

@@ -208,6 +208,16 @@ TEST_CASE("a machine that never had a fabric declines in one quiet line") {
   CHECK(run_in_child([] { fail_discovery("desktop"); }).status == 1);
 }
 
+TEST_CASE("a setting that prevents the start is seen without NCCL_DEBUG") {
+  const Sandbox sandbox;
+  const auto report = [] { report_bad_usage(read_settings(), "the mistake"); };
+  CHECK(run_in_child(report).output.empty());
+  environment::unset("NCCL_DEBUG");
+  CHECK_THAT(run_in_child(report).output, ContainsSubstring("the mistake"));
+  environment::set("OFI_NCCL_STRICT", "1");
+  CHECK(run_in_child(report).status == 1);
+}
+
 TEST_CASE("going without GPUDirect is no fault where it was chosen, or never possible") {
   for (const char* choice : {"OFI_NCCL_DISABLE_GDR", "OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK"}) {
     const Sandbox sandbox({{choice, "1"}});

@@ -45,6 +45,9 @@ check "--xml prints the instance's file" equal \
 check "a wrong folder is an error" says "$(topo absent || echo "status $?")" \
   $'absent has no sys/devices\nstatus 1'
 
+check "this machine's devices come from libfabric" says \
+  "$(FI_PROVIDER=tcp FI_TCP_IFACE=lo OFI_NCCL_FORCE_NUM_RAILS=2 ./weft topo)" "rail 1  lo"
+
 if "$tests/fixtures/run" desktop true; then
   check "a command run on a fixture sees that machine" equal \
     "$("$tests/fixtures/run" p5-far-nics ./weft topo 2>/dev/null)" "$(topo p5-far-nics)"

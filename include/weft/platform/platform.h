@@ -49,6 +49,10 @@ void prepare_fabric(const Settings& settings);
 // a fabric that should have worked. Under `strict` it stops the job.
 void report_no_fabric(const Settings& settings, const std::string& reason);
 
+// init is about to fail for a mistake in the user's settings, which NCCL will log. Makes sure that
+// it is seen without NCCL_DEBUG too. Under `strict` it stops the job.
+void report_bad_usage(const Settings& settings, const std::string& reason);
+
 // Groups the NICs, sets NCCL's defaults and topology file, and logs what was found.
 std::vector<DevicePlan> plan_devices(const Settings& settings, const FabricSummary& fabric);
 

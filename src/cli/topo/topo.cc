@@ -9,6 +9,7 @@
 #include "cli/command.h"
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/fabric/discovery.h"
 #include "weft/platform/grouping.h"
 #include "weft/platform/topology_file.h"
 
@@ -100,9 +101,24 @@ Branch build_tree(const Machine& machine, const FabricSummary& fabric,
   return top;
 }
 
-FabricSummary find_fabric(const TopoOptions& /*options*/, const Settings& settings,
-                          const Machine& machine) {
-  return platform::expected_fabric(settings, machine);
+// What libfabric offers here, or else what it should offer.
+FabricSummary find_fabric(const Settings& settings, const Machine& machine) {
+  try {
+    platform::prepare_fabric(machine);
+    const fabric::Discovery found = fabric::discover(settings);
+    FabricSummary summary;
+    summary.provider = found.provider;
+    summary.protocol = found.capabilities.protocol;
+    for (const auto& nic : found.nics) {
+      summary.nics.push_back({nic.name, nic.pci_address, nic.speed_mbps});
+    }
+    return summary;
+  } catch (const Error& error) {
+    std::fprintf(stderr,
+                 "weft topo: the plugin would not start, so this is only what sysfs shows: %s\n",
+                 error.what());
+    return platform::expected_fabric(settings, machine);
+  }
 }
 
 int run_topo(const TopoOptions& options) {
@@ -115,7 +131,8 @@ int run_topo(const TopoOptions& options) {
 
   Machine machine = platform::read_machine(settings, options.root);
   const bool from_hwloc = platform::locate_with_hwloc(machine, options.root);
-  const FabricSummary fabric = find_fabric(options, settings, machine);
+  const FabricSummary fabric = options.root.empty() ? find_fabric(settings, machine)
+                                                    : platform::expected_fabric(settings, machine);
   std::vector<DevicePlan> devices;
   if (!fabric.nics.empty()) devices = platform::group_nics(settings, machine, fabric);
 
