@@ -21,6 +21,7 @@ QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
   const auto data_in = std::min(receive_queue - control_in, queue_size / 2);
   lanes = {static_cast<uint32_t>(data_out), static_cast<uint32_t>(control_out),
            static_cast<uint32_t>(data_in), static_cast<uint32_t>(control_in)};
+  early_sends = std::min(data_out, domain.info().tx_attr->size) / 2;
 }
 
 Endpoint::Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer)

@@ -188,6 +188,8 @@ Receiver* accept(Listener& listener, memory::Use use, Status& status) {
     listener.caller = nullptr;
     --caller->waiting_listeners;
     listener.accepted->send_accept();
+  } else if (listener.failure && !listener.used) {
+    throw *listener.failure;
   } else if (listener.used && !listener.accepted) {
     throw Error(Status::invalid_usage, "cannot accept: the limit is one connection per listener.");
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "weft/base/text.h"
 #include "weft/transport/comm.h"
 #include "weft/transport/worker.h"
 
@@ -62,6 +63,7 @@ void Session::dial(const wire::Handle& handle) {
   peer_host_ = handle.host;
   peer_pid_ = handle.pid;
   peer_worker_ = handle.worker;
+  first_listener_ = handle.listener;
   rails_ = std::min<uint32_t>(worker_.rails(), handle.addresses.size());
   for (uint32_t rail = 0; rail < control_rails(); ++rail)
     connect(path(control_port(rail)), control_port(rail), handle.addresses[rail],
@@ -74,6 +76,7 @@ void Session::send_hello() {
   wire::Hello hello{};
   hello.generation = worker_.generation();
   hello.pid = getpid();
+  hello.listener = first_listener_;
   hello.rails = worker_.rails();
   hello.cause = std::exchange(cause_, wire::Hello::kOtherCause);
   worker_.configuration().host.copy(hello.host.data(), hello.host.size());
@@ -202,27 +205,40 @@ void Session::on_hello(const wire::Hello& hello) {
     cause_ = wire::Hello::kFollowingYou;
     worker_.fence(hello.generation);
   }
-  try {
-    for (uint8_t rail = 0; rail < rails_; ++rail) {
-      if (first) links_[rail].heard_at_ms = worker_.now_ms();
-      connect(path(control_port(rail)), control_port(rail), hello.control[rail], Lane::control_out);
-      if (failover_ && hello.generation != worker_.generation()) continue;
-      connect(path({rail, false}), {rail, false}, hello.data[rail], Lane::control_out);
-      connect(links_[rail].data, {rail, false}, hello.data[rail], Lane::data_out);
-      if (!failover_ && !links_[rail].data.endpoint)
-        throw Error(Status::remote_error, "the peer sent no address for one of its rails");
+  for (uint8_t rail = 0; rail < rails_; ++rail) {
+    if (first) links_[rail].heard_at_ms = worker_.now_ms();
+    try {
+      connect_rail(rail, hello);
+    } catch (const Error& error) {
+      if (first) return refuse_hello(hello, error);
+      // After a fence, the rail merely stays down.
     }
-  } catch (const Error& error) {
-    if (first && !is_dialler(key_)) send(wire::Gone{});
-    return condemn(make_fault(error.status(), error.what()));
   }
-
   if (first && !is_dialler(key_)) send_hello();
   if (!failover_)
     up_ = (1 << rails_) - 1;
   else if (hello.generation == worker_.generation())
     resynchronise(hello);
   if (first) for_each_comm([](Comm& comm) { comm.greeted(); });
+}
+
+void Session::connect_rail(uint8_t rail, const wire::Hello& hello) {
+  connect(path(control_port(rail)), control_port(rail), hello.control[rail], Lane::control_out);
+  if (failover_ && hello.generation != worker_.generation()) return;
+  connect(path({rail, false}), {rail, false}, hello.data[rail], Lane::control_out);
+  connect(links_[rail].data, {rail, false}, hello.data[rail], Lane::data_out);
+  if (!failover_ && !links_[rail].data.endpoint)
+    throw Error(Status::remote_error, "the peer sent no address for one of its rails.");
+}
+
+void Session::refuse_hello(const wire::Hello& hello, const Error& error) {
+  const auto listener = worker_.listeners().find(hello.listener);
+  if (!is_dialler(key_) && listener != worker_.listeners().end())
+    listener->second.failure.emplace(
+        error.status(),
+        format("cannot accept from %s (pid %u): %s", peer_host_.c_str(), peer_pid_, error.what()));
+  send(wire::Gone{});
+  condemn(make_fault(error.status(), error.what()));
 }
 
 // The answer waits for accept. Before NCCL 2.27 several listeners race for one shared comm, and

@@ -42,6 +42,7 @@ Arenas::Arenas(memory::Registrar& registrar, const Settings& settings)
 Worker::Worker(Device& device, std::shared_ptr<Domains> domains)
     : grants_left(domains->budget().granted_writes),
       eager_left(domains->budget().eager_writes),
+      early_sends_left(domains->budget().early_sends),
       device_(device),
       domains_(std::move(domains)),
       id_(random_id()),

@@ -24,6 +24,7 @@ struct QueueBudget {
   std::array<uint32_t, 4> lanes{};  // operations that each Lane may have posted
   uint32_t granted_writes;          // the rest is for writes that peers may send us
   uint32_t eager_writes;
+  uint32_t early_sends;  // of the transmit queue, for sends that may wait long for their receive
 };
 
 // Used under its worker's lock.

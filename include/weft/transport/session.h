@@ -122,6 +122,8 @@ class Session final : fabric::Client {
   void pump();
   void dispatch(const wire::Message& message, PortId port);
   void on_hello(const wire::Hello& hello);
+  void connect_rail(uint8_t rail, const wire::Hello& hello);
+  void refuse_hello(const wire::Hello& hello, const Error& error);
   void on_connect(const wire::Connect& request);
   void on_gone();
   uint32_t quietest_of_several();
@@ -159,6 +161,7 @@ class Session final : fabric::Client {
   std::string peer_host_;
   uint32_t peer_pid_ = 0;
   uint64_t peer_worker_ = 0;  // known to the dialler only
+  uint32_t first_listener_ = 0;
   bool greeted_ = false;
   bool left_ = false;
   bool peer_left_ = false;

@@ -75,6 +75,7 @@ struct Hello {
 
   uint32_t generation;
   uint32_t pid;
+  uint32_t listener;  // the first that the dialler calls
   uint8_t rails;
   uint8_t cause;
   std::array<char, 66> host;
@@ -147,7 +148,7 @@ struct Probe {
   uint32_t role;
 };
 
-// Sendrecv: the receiver's count of posted receives.
+// Sendrecv: the receiver's count of posted receives. From the sender, the count that it waits for.
 struct Credit {
   static constexpr Kind kKind = Kind::credit;
   uint32_t comm;

@@ -32,6 +32,7 @@ struct Listener {
   wire::Connect request{};
   Receiver* accepted = nullptr;  // until accept returns it
   bool used = false;
+  std::optional<Error> failure;  // to answer its caller
 };
 
 struct Arenas {
@@ -100,6 +101,7 @@ class Worker {
   Pool<Request> requests;
   uint32_t grants_left;  // of the completion queues' budget
   uint32_t eager_left;
+  uint32_t early_sends_left;
 
   // Milliseconds for which the process has been running, as of the last tick.
   uint64_t now_ms() const { return now_ms_; }

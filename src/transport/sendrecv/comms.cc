@@ -11,7 +11,7 @@ constexpr uint32_t kEarlyMessages = 64;
 // ones. Past that, everything behind them waits.
 constexpr uint32_t kEarlyCommsOnStream = 4;
 constexpr uint32_t kEarlyMessagesOnStream = 12;
-constexpr uint32_t kEarlyBytesOnStream = 64;
+constexpr uint32_t kEarlyBytesOnStream = 128;
 
 // 48 bits, which is all that CXI has.
 uint64_t fabric_tag(uint32_t receiver, int tag) {
@@ -32,14 +32,25 @@ void Sender::on_message(const wire::Message& message) {
   if (wire::precedes(credited_, posted)) credited_ = posted;
 }
 
+// A long send holds its place in the transmit queue until it is matched. If early ones could fill
+// the queue, the sends and flushes that the receiver is waiting for would never leave.
 Request* Sender::try_send(Buffer buffer, int tag) {
-  const uint32_t allowed = credited_ + (buffer.bytes <= early_bytes_ ? early_messages_ : 0);
-  if (!wire::precedes(sent_, allowed) || open_ == kMaxSends) return nullptr;
+  if (open_ == kMaxSends) return nullptr;
+  const bool early = !wire::precedes(sent_, credited_);
+  if (early) {
+    if (sent_ - credited_ >= early_messages_ || buffer.bytes > early_bytes_) return nullptr;
+    if (worker_.early_sends_left == 0) {
+      if (std::exchange(asked_for_, sent_ + 1) != sent_ + 1)
+        session_.send(wire::Credit{number(), asked_for_});
+      return nullptr;
+    }
+    --worker_.early_sends_left;
+  }
   ++sent_;
   Request& request = new_send(buffer, 1);
   fabric::Path& path = session_.link(0).data;
   fabric::Operation& operation =
-      path.endpoint->prepare(fabric::Verb::tagged_send, *this, &request, cookie(0));
+      path.endpoint->prepare(fabric::Verb::tagged_send, *this, &request, cookie(0, early));
   operation.local = {buffer.data, buffer.bytes};
   operation.descriptor = buffer.handle->region->descriptors[0];
   operation.data = fabric_tag(receiver_, tag);
@@ -50,6 +61,7 @@ Request* Sender::try_send(Buffer buffer, int tag) {
 
 void Sender::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
   count_sent(operation);
+  worker_.early_sends_left += rest_of(operation);
   --static_cast<Request*>(operation.subject)->pending;
 }
 
@@ -88,7 +100,8 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   receives_.endpoint->submit(operation, receives_);
 
   // The sender needs no news of this receive if it may send that message early anyway.
-  if (2 * (++posted_ - announced_) > early_messages_ || buffer.bytes > early_bytes_) {
+  if (2 * (++posted_ - announced_) > early_messages_ || buffer.bytes > early_bytes_ ||
+      sender_waits_) {
     if (open_ == 1)
       Receiver::send_deferred();
     else
@@ -100,6 +113,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
 void Receiver::send_deferred() {
   if (announced_ == posted_) return;
   announced_ = posted_;
+  sender_waits_ = false;
   session_.send(wire::Credit{number(), posted_});
 }
 
@@ -126,6 +140,11 @@ void Receiver::failed(const fabric::Operation& operation, const fabric::Failure&
 
 void Receiver::on_message(const wire::Message& message) {
   if (message.kind == wire::Kind::bye) sent_in_all_ = message.as<wire::Bye>().messages_sent;
+  if (message.kind != wire::Kind::credit || closed_ ||
+      !wire::precedes(announced_, message.as<wire::Credit>().posted))
+    return;
+  send_deferred();
+  sender_waits_ = wire::precedes(announced_, message.as<wire::Credit>().posted);
 }
 
 // A message that nobody received would meet the next comm with this number, so this one keeps it.

@@ -24,6 +24,7 @@ class Sender final : public transport::Sender {
 
   uint32_t sent_ = wire::kFirstSequence;
   uint32_t credited_ = wire::kFirstSequence;
+  uint32_t asked_for_ = wire::kFirstSequence;
   uint32_t early_bytes_ = 0;
   uint32_t early_messages_ = 0;
 };
@@ -49,6 +50,7 @@ class Receiver final : public transport::Receiver {
   uint32_t early_messages_;
   uint32_t posted_ = wire::kFirstSequence;
   uint32_t announced_ = wire::kFirstSequence;
+  bool sender_waits_ = false;
   uint32_t sent_in_all_ = wire::kFirstSequence;  // by the peer's last word
 };
 
