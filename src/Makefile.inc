@@ -2,6 +2,7 @@ libweft_a_SOURCES += \
   include/weft/base/checksum.h \
   include/weft/base/clock.h \
   include/weft/base/error.h \
+  src/base/fabric_symbols.cc \
   include/weft/base/limits.h \
   include/weft/base/log.h src/base/log.cc \
   include/weft/base/pool.h \

@@ -13,3 +13,4 @@ endif
 include tests/platform/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/ops/Makefile.inc
+include tests/install/Makefile.inc
