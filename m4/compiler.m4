@@ -42,21 +42,23 @@ AC_DEFUN([WEFT_DIAGNOSTICS], [
 
 dnl PLUGIN_CXXFLAGS and PLUGIN_LDFLAGS. The plugin carries a private copy of the C++ run time,
 dnl because the process that loads it may already hold an older libstdc++ (conda's, say).
-dnl Sanitizers need the shared one, whose functions they intercept.
+dnl Sanitizers need the shared one, whose functions they intercept. libgcc stays shared: every
+dnl release has what is needed, while the static one would demand the build machine's glibc, as
+dnl would the unused parts of libstdc++.
 AC_DEFUN([WEFT_PLUGIN_FLAGS], [
   AC_REQUIRE([WEFT_DIAGNOSTICS])
   AC_ARG_ENABLE([lto],
     [AS_HELP_STRING([--disable-lto], [build the plugin without link-time optimisation])])
   AC_ARG_ENABLE([static-runtime],
-    [AS_HELP_STRING([--disable-static-runtime], [link to the shared libstdc++ and libgcc])])
+    [AS_HELP_STRING([--disable-static-runtime], [link to the shared libstdc++])])
 
   AS_IF([test "$enable_sanitizer" = no && test "$enable_lto" != no], [
     WEFT_TRY_FLAGS([-flto=auto], [PLUGIN_CXXFLAGS=-flto=auto PLUGIN_LDFLAGS=-flto=auto],
       [AS_IF([test "$enable_lto" = yes], [AC_MSG_ERROR([$CXX cannot link with -flto=auto.])])])
   ])
   AS_IF([test "$enable_sanitizer" = no && test "$enable_static_runtime" != no], [
-    WEFT_TRY_FLAGS([-static-libstdc++ -static-libgcc],
-      [PLUGIN_LDFLAGS="$PLUGIN_LDFLAGS -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"],
+    WEFT_TRY_FLAGS([-static-libstdc++],
+      [PLUGIN_LDFLAGS="$PLUGIN_LDFLAGS -static-libstdc++ -Wl,--exclude-libs,ALL,--gc-sections"],
       [AS_IF([test "$enable_static_runtime" = yes],
         [AC_MSG_ERROR([there is no libstdc++.a. Install libstdc++-static.])],
         [AC_MSG_WARN([no libstdc++.a: the plugin will need a libstdc++ as new as this one])])])

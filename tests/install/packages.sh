@@ -51,36 +51,41 @@ install_rpm() {
 
 # install_source SOURCE PREFIX
 install_source() {
-  root=$1 configure_in "$1/build" --prefix="$2" CXXFLAGS=-O2 &&
+  root=$1 configure_in "$1/build" --prefix="$2" --with-libfabric="$fabric" CXXFLAGS=-O2 &&
     make_in "$1/build" install && rm -rf "$1"
 }
 
 needs_only_libc_and_libfabric() {
   equal "$(readelf -d "$@" | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p' |
-    grep -vE '^(lib(c|m|dl|rt|pthread)\.so|ld-linux)' | sort -u)" libfabric.so.1
+    grep -vE '^(lib(c|m|dl|rt|pthread|gcc_s)\.so|ld-linux)' | sort -u)" libfabric.so.1
 }
 
 "$root/scripts/package" --libfabric "$fabric" --out "$out"
 
 check "deb: installs" install_deb
-check "deb: requires only libc" equal "$(dpkg-deb -f "$out"/*.deb Depends | cut -d'(' -f1)" "libc6 "
+check "deb: requires only libc and libgcc" equal \
+  "$(dpkg-deb -f "$out"/*.deb Depends | sed 's/ (.*)//')" "libc6, libgcc-s1"
 check "deb: weft is on the path" bench "$scratch/deb/usr/bin/weft"
 check_tree deb "$scratch/deb/opt/weft"
 check "deb: removes" dpkg_in --purge weft
 check "deb: leaves nothing" test ! -e "$scratch/deb/opt/weft"
 
 check "rpm: installs" install_rpm
-check "rpm: requires only libc" equal \
-  "$(rpm -qp --requires --dbpath "$scratch/rpmdb" "$out"/*.rpm | sed '/^rpmlib/d; s/ .*//')" glibc
+check "rpm: requires only libc and libgcc" equal \
+  "$(rpm -qp --requires --dbpath "$scratch/rpmdb" "$out"/*.rpm | sed '/^rpmlib/d; s/ .*//' | xargs)" \
+  "glibc libgcc"
 check "rpm: weft bench" bench "$scratch/rpm/usr/bin/weft"
 
 tar -xf "$out"/weft-*-linux-*.tar.gz -C "$scratch"
 binary=$scratch/weft
-check "binary: needs no C++ run time, hwloc or CUDA" \
+check "binary: needs no libstdc++, hwloc or CUDA" \
   needs_only_libc_and_libfabric "$binary/lib/$plugin" "$binary/bin/weft"
 LD_LIBRARY_PATH=$fabric/lib:$fabric/lib64 check_tree "binary tarball" "$binary"
+configure_in "$root/build"
+make_in "$root/build" -s tests/sim/libcuda.so.1
 LD_LIBRARY_PATH=$fabric/lib:$fabric/lib64 check "binary: GPU memory on simulated p5" \
-  timeout 600 "$root/scripts/simulate" p5 "$binary/bin/weft" bench --device cuda -b 8 -e 4M -f 8
+  timeout 600 "$root/scripts/simulate" --built "$root/build" p5 \
+  "$binary/bin/weft" bench --device cuda -b 8 -e 4M -f 8
 
 mkdir "$scratch/source"
 tar -xf "$(find "$out" -name '*.tar.gz' ! -name '*-linux-*')" \
