@@ -157,9 +157,9 @@ void prepare_fabric(const Machine& machine) {
 void report_no_fabric(const Settings& settings, const Machine& machine, const std::string& reason) {
   if (const std::string expected = expected_fabric_name(machine); !expected.empty()) {
     return report_slow_path(
-        settings,
-        format("%s is unusable, which leaves NCCL only its sockets: %s. %s", expected.c_str(),
-               reason.c_str(), diagnose_missing_fabric(machine).c_str()));
+        settings, format("%s is unusable, which leaves NCCL only its sockets: %s%s %s",
+                         expected.c_str(), reason.c_str(), reason.ends_with('.') ? "" : ".",
+                         diagnose_missing_fabric(machine).c_str()));
   }
   const std::string text = "No usable fabric, which leaves NCCL its own transports: " + reason;
   if (user_chose_another_network()) return log::info(text);
