@@ -222,6 +222,7 @@ void Sender::on_message(const wire::Message& message) {
       return violation("it accepted with limits that are out of range");
     receiver_ = accept.receiver;
     established_ = true;
+    if (closed_) session_.send(wire::Bye{number(), messages_sent()});  // the first found no comm
   }
 }
 

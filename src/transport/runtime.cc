@@ -95,7 +95,10 @@ Runtime* Runtime::start(bool tcp_allowed) {
   try {
     instance = new Runtime(settings, tcp_allowed);
   } catch (const Error& error) {
-    if (error.status() == Status::invalid_usage && !settings.strict) throw;
+    if (error.status() == Status::invalid_usage) {
+      platform::report_bad_usage(settings, error.what());
+      throw;
+    }
     platform::report_no_fabric(settings, error.what());
   }
   return instance;
