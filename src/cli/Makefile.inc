@@ -3,13 +3,13 @@ include src/driver/Makefile.inc
 if BUILD_TOOL
 bin_PROGRAMS += weft
 endif
-weft_SOURCES = src/cli/command.h src/cli/main.cc \
+weft_SOURCES = src/cli/command.h src/cli/libfabric.cc src/cli/main.cc \
   src/cli/launch/channel.h src/cli/launch/channel.cc \
   src/cli/launch/environment.h src/cli/launch/environment.cc \
   src/cli/launch/group.h src/cli/launch/group.cc \
   src/cli/launch/launch.h src/cli/launch/launch.cc \
   src/cli/launch/rendezvous.h src/cli/launch/rendezvous.cc
-weft_LDADD = libweftdriver.a libweft.a $(FABRIC_LIBS)
+weft_LDADD = libweftdriver.a libweft.a
 
 # Each subcommand adds to weft_SOURCES.
 include src/cli/bench/Makefile.inc

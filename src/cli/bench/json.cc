@@ -18,7 +18,10 @@ Json json_of(const Contender& contender, const Description& description) {
   json["environment"] = contender.environment;
   json["devices"] = Json::array();
   for (const Description::Device& device : description.devices) {
-    json["devices"].push_back({{"name", device.name}, {"rails", device.rails}});
+    json["devices"].push_back({{"name", device.name},
+                               {"rails", device.rails},
+                               {"gpu_memory", (device.pointer_support & nccl::kCudaMemory) != 0},
+                               {"dmabuf", (device.pointer_support & nccl::kDmaBuf) != 0}});
   }
   return json;
 }

@@ -137,7 +137,7 @@ class Server {
       driver::Properties properties;
       driver::check(net_->get_properties(device, &properties), "getProperties");
       Strings names = rails_of(device);
-      names.insert(names.begin(), properties.name);
+      names.insert(names.begin(), {properties.name, launch::to_bytes(properties.pointer_support)});
       answer.push_back(launch::pack(names));
     }
     return answer;

@@ -13,7 +13,7 @@ namespace weft::bench {
 struct Order {
   enum class Step {
     describe,  // answers the plugin's path, name and ABI version, and a packed list for each
-               // device: its name, then its rails' names
+               // device: its name, its pointer_support, then its rails' names
     listen,    // takes each peer's rank, and answers handles for each
     connect,   // takes each peer's handles, and answers a Sample
     measure,   // answers a Sample

@@ -96,7 +96,8 @@ Session::Session(launch::Group& group, const Plan& plan, Contender contender, On
   description_ = {answer.at(0), answer.at(1), launch::from_bytes<int>(answer.at(2)), {}};
   for (size_t i = 3; i < answer.size(); ++i) {
     const std::vector<std::string> names = launch::unpack(answer[i]);
-    description_.devices.push_back({names.at(0), {names.begin() + 1, names.end()}});
+    description_.devices.push_back(
+        {names.at(0), launch::from_bytes<int>(names.at(1)), {names.begin() + 2, names.end()}});
   }
 }
 

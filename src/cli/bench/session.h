@@ -13,6 +13,7 @@ namespace weft::bench {
 struct Description {
   struct Device {
     std::string name;
+    int pointer_support;
     std::vector<std::string> rails;  // empty if the plugin does not say
   };
   std::string plugin;

@@ -64,6 +64,8 @@ void print_contender(const char* label, const Contender& contender,
     const Description::Device& device = description.devices[i];
     printf("#   device %zu: %s", i, device.name.c_str());
     if (device.rails.size() > 1) printf(", %zu rails", device.rails.size());
+    if (device.pointer_support & nccl::kCudaMemory) printf(", GPU memory");
+    if (device.pointer_support & nccl::kDmaBuf) printf(", DMA-BUF");
     printf("\n");
   }
 }

@@ -33,7 +33,7 @@ int to_ms(double seconds) { return static_cast<int>(seconds * 1000); }
 
 double now_s() {
   timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(CLOCK_MONOTONIC_RAW, &now);
   return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
 }
 

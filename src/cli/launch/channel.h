@@ -13,7 +13,7 @@
 
 namespace weft::launch {
 
-double now_s();  // on the monotonic clock
+double now_s();  // on a steady clock; not CLOCK_MONOTONIC, which tests replace for the plugin
 
 // For one thread at a time.
 class Channel {

@@ -231,7 +231,9 @@ Group meet(const Placement& placement, const std::string& address, double timeou
                 "the launcher does not say where rank 0 runs; give its host with --rendezvous");
   }
   if (placement.rank != 0) return join(placement, root, timeout_s);
-  return Reception(placement).run(listen_on(root, placement.one_host), timeout_s);
+  const bool one_host = placement.one_host || root.host.starts_with("127.") || root.host == "::1" ||
+                        root.host == "localhost";
+  return Reception(placement).run(listen_on(root, one_host), timeout_s);
 }
 
 }  // namespace weft::launch
