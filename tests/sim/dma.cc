@@ -17,8 +17,8 @@ constexpr bool kThreadSanitizer = false;
 #endif
 
 // A program may watch memory that a NIC is writing, so this is hidden from ThreadSanitizer.
-[[gnu::no_sanitize("thread")]] void copy_ascending(volatile std::byte* to, const std::byte* from,
-                                                   size_t bytes) {
+__attribute__((no_sanitize("thread"))) void copy_ascending(volatile std::byte* to,
+                                                           const std::byte* from, size_t bytes) {
   using Word [[gnu::may_alias, gnu::aligned(1)]] = uint64_t;
   size_t at = 0;
   for (; at < bytes && reinterpret_cast<uintptr_t>(to + at) % 8 != 0; ++at) to[at] = from[at];

@@ -17,7 +17,7 @@ namespace weft::sim {
 
 struct InboxMemory {
   static constexpr size_t kLanes = 256;
-  static constexpr size_t kLaneBytes = 512 << 10;
+  static constexpr size_t kLaneBytes = 1 << 20;
   static constexpr size_t kPrefixBytes = 8;  // a record's length; 0 sends the reader to the start
 
   struct Lane {

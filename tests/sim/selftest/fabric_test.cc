@@ -253,6 +253,36 @@ TEST_CASE("GPU memory is out of the CPU's reach, and of the shared-memory peer's
   CHECK(scenario.breaches() == std::vector<int>(1 + shared_memory, WEFT_SIM_RULE_GPU));
 }
 
+TEST_CASE("a DMA-BUF's base is the address of its first byte", "[efa]") {
+  Scenario scenario("p5", {{"DMABUF", "only"}});
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const GpuBuffer gpu(2 * page);
+  Node node;
+  CHECK_THROWS(node.share(gpu.start, page, kAllRights, FI_HMEM_CUDA));
+
+  struct {
+    int fd;
+    uint64_t offset;
+    size_t bytes;
+    void* base;
+  } range{-1, page, page, gpu.start + page};
+  REQUIRE(cuMemGetHandleForAddressRange(&range.fd, gpu.pointer, 2 * page, 1, 0) == 0);
+  fi_mr_attr attr{};
+  attr.mr_iov = reinterpret_cast<const iovec*>(&range);
+  attr.iov_count = 1;
+  attr.iface = FI_HMEM_CUDA;
+  fid_mr* mr = nullptr;
+  CHECK(fi_mr_regattr(node.domain, &attr, uint64_t{1} << 40, &mr) == -FI_EINVAL);
+  CHECK(scenario.breaches() == std::vector<int>{WEFT_SIM_RULE_GPU});
+  range.base = gpu.start;
+  REQUIRE(fi_mr_regattr(node.domain, &attr, uint64_t{1} << 40, &mr) == 0);
+  WeftSimRegion region{};
+  REQUIRE(weft_sim_regions(&region, 1) == 1);
+  CHECK(region.start == static_cast<void*>(gpu.start + page));
+  fi_close(&mr->fid);
+  close(range.fd);
+}
+
 TEST_CASE("graph capture forbids a call unless its thread is relaxed", "[efa]") {
   const GpuBuffer gpu(64);
   const uint64_t calls = weft_sim_cuda_calls();
