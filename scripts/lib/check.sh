@@ -16,7 +16,8 @@ want_promtool() {
   ) || say "going on without promtool"
 }
 
-# check_in DIR [PATTERN...]: ends with the line "N passed, N failed".
+# check_in DIR [PATTERN...]: ends with the line "N passed, N failed". If $check_programs is set,
+# only those test programs are built.
 check_in() {
   local dir=$1 status=0 selection=() tests
   shift
@@ -25,6 +26,7 @@ check_in() {
     tests=$(make_value "$dir" '$(TESTS)' | grep -F "${@/#/-e}") || die "no test matches: $*"
     selection=(TESTS="${tests//$'\n'/ }")
   fi
+  [[ -z ${check_programs:-} ]] || selection+=(check_PROGRAMS="$check_programs")
 
   rm -f "$dir/test-suite.log"
   make_in "$dir" check "${selection[@]}" || status=$?
