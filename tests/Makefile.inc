@@ -14,3 +14,6 @@ include tests/platform/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/ops/Makefile.inc
 include tests/install/Makefile.inc
+include tests/support/Makefile.inc
+include tests/contract/Makefile.inc
+include tests/faults/Makefile.inc

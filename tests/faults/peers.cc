@@ -1,0 +1,369 @@
+// Peers that die, freeze, idle or leave, and communicators that abort. The peers are real
+// processes, so all of this runs on tcp as well as on the simulator.
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "tests/faults/time.h"
+#include "tests/support/catch.h"
+#include "tests/support/peer.h"
+#include "tests/support/simulator.h"
+
+namespace weft::test {
+namespace {
+
+constexpr uint64_t kEndless = 1'000'000'000;
+
+std::string host_name() {
+  char name[256] = {};
+  gethostname(name, sizeof name - 1);
+  return name;
+}
+
+// A stream to or from a peer process, on a context of our own.
+struct Session {
+  Session(bool we_send, size_t bytes, uint64_t count)
+      : comm(we_send ? peer.open_for_sending(site) : peer.open_for_receiving(site)),
+        end(make_end(comm, Peer::plan(bytes), {.rounds = count})) {
+    peer.carry(bytes, count);
+    driver::clear_log();
+  }
+
+  void advance(uint64_t messages) const {
+    drive({end.get()}, [&] { return end->completed() >= messages; });
+  }
+
+  Context context;
+  Site site{context, 0};
+  Peer peer;
+  Comm comm;
+  std::unique_ptr<End> end;
+};
+
+void check_error_line(Peer& peer, const char* operation) {
+  INFO(whole_log());
+  REQUIRE(warnings().size() == 1);
+  const std::string line = warnings()[0];
+  const size_t first_host = line.find(host_name());
+  REQUIRE(first_host != std::string::npos);
+  CHECK(line.find(host_name(), first_host + 1) != std::string::npos);
+  CHECK(mentions(line, {std::to_string(peer.process().pid()), operation}));
+  const char* nic = !simulated() ? "lo" : profile() == "cxi" ? "cxi" : "rdmap";
+  CHECK(mentions(line, {nic}));
+  CHECK_FALSE(mentions(line, {"never"}));
+}
+
+}  // namespace
+
+TEST_CASE("A killed peer fails a waiting receive or send, for good", "[dead]") {
+  for (const bool we_send : {false, true}) {
+    INFO((we_send ? "sending" : "receiving"));
+    Context context;
+    const Site site(context, 0);
+    const Link bystander = open_link(site, site);
+    Peer peer;
+    const Comm comm = we_send ? peer.open_for_sending(site) : peer.open_for_receiving(site);
+    driver::Buffer buffer(16 * kMiB, test_memory());
+    const Registration memory(comm, buffer);
+    Operation waiting(comm, memory);
+    for (int i = 0; i < 1000; ++i) REQUIRE_FALSE(waiting.poll());
+
+    driver::clear_log();
+    peer.process().kill();
+    REQUIRE(seconds_until([&] { return waiting.poll(); }, kPromptS, kWithKernel) <= kPromptS);
+    const Status first = waiting.status();
+    CHECK((first == Status::remote_error || first == Status::system_error));
+
+    // NCCL 2.22 calls the failing operation again.
+    Operation later(comm, memory);
+    for (int i = 0; i < 100; ++i) {
+      waiting.poll();
+      later.poll();
+    }
+    CHECK(waiting.status() == first);
+    CHECK(later.status() == first);
+    CHECK(works(bystander));
+    check_error_line(peer, we_send ? "send" : "receiv");
+  }
+}
+
+TEST_CASE("A peer killed in mid-transfer fails the survivor", "[dead]") {
+  for (const bool we_send : {false, true}) {
+    for (const size_t bytes : {size_t{64}, 2 * kMiB}) {
+      INFO((we_send ? "sending " : "receiving ") << bytes);
+      Session session(we_send, bytes, kEndless);
+      session.advance(10);
+      session.peer.process().kill();
+      REQUIRE(seconds_to_fail(*session.end, kPromptS) <= kPromptS);
+      check_error_line(session.peer, we_send ? "send" : "receiv");
+    }
+  }
+}
+
+TEST_CASE("A frozen peer fails the survivor at the timeout, not before", "[dead]") {
+  for (const bool we_send : {false, true}) {
+    INFO((we_send ? "sending" : "receiving"));
+    Session session(we_send, kMiB, kEndless);
+    session.advance(5);
+    session.peer.process().pause();
+    const double seconds = seconds_to_fail(*session.end, timeout_bound_s());
+    CHECK(seconds >= peer_timeout_s() - 2);
+    REQUIRE(seconds <= timeout_bound_s());
+    check_error_line(session.peer, we_send ? "send" : "receiv");
+  }
+}
+
+TEST_CASE("A peer paused for less than the timeout resumes intact", "[dead]") {
+  for (const bool we_send : {false, true}) {
+    INFO((we_send ? "sending" : "receiving"));
+    Session session(we_send, 300 * kKiB, 300);
+    for (const uint64_t reached : {5, 150}) {  // the pauses must not add up
+      session.advance(reached);
+      session.peer.process().pause();
+      REQUIRE(survives(*session.end, peer_timeout_s() - 5, {500, 500}));
+      session.peer.process().resume();
+    }
+    drive({session.end.get()});
+    CHECK(session.peer.outcome() == Status::ok);
+    CHECK(warnings() == std::vector<std::string>{});
+  }
+}
+
+TEST_CASE("A timeout of 0 waits for a frozen peer, but not for a dead one", "[dead]") {
+  isolated({"OFI_NCCL_PEER_TIMEOUT=0"}, [] {
+    Session session(false, 4096, kEndless);
+    session.advance(5);
+    session.peer.process().pause();
+    REQUIRE(survives(*session.end, 1000, {1000, 0}));
+    session.peer.process().resume();
+    session.advance(session.end->completed() + 1000);
+    session.peer.process().kill();
+    CHECK(seconds_to_fail(*session.end, kPromptS) <= kPromptS);
+  });
+}
+
+TEST_CASE("A live peer that never calls its plugin does not fail", "[dead]") {
+  Context context;
+  const Site site(context, 0);
+  Peer sending, receiving, listening;
+  const Comm in = sending.open_for_receiving(site);
+  const Comm out = receiving.open_for_sending(site);
+  Receiver receiver(in, Peer::plan(kMiB), {.rounds = 40});
+  Sender sender(out, Peer::plan(kMiB), {.rounds = 40});
+  Attempt connecting(site, listening.listen());
+
+  driver::clear_log();
+  const auto trouble = [&] {
+    receiver.step();
+    sender.step();
+    return receiver.failed() || sender.failed() || connecting.poll();
+  };
+  const double idle_s = 2 * peer_timeout_s();
+  const double passed_s = seconds_until(trouble, idle_s, kWithHousekeeping);
+  INFO(whole_log());
+  REQUIRE(passed_s > idle_s);
+
+  sending.carry(kMiB, 40);
+  receiving.carry(kMiB, 40);
+  drive({&receiver, &sender});
+  CHECK(sending.outcome() == Status::ok);
+  CHECK(receiving.outcome() == Status::ok);
+  CHECK(warnings().empty());
+}
+
+TEST_CASE("An hour without a message, or a pause of the whole job, harms nobody", "[dead]") {
+  const Link forth = open_link(here(), there());
+  const Link back = open_link(there(), here());
+  Stream first(forth, {{100}}), second(back, {{100}});
+  driver::clear_log();
+  const auto trouble = [&] {
+    first.receiver.step();
+    second.receiver.step();
+    return first.receiver.failed() || second.receiver.failed();
+  };
+  REQUIRE(seconds_until(trouble, 3600, {1000, 0}) > 3600);
+  advance_clock(3'600'000);
+  REQUIRE(seconds_until(trouble, 3, kWithKernel) > 3);
+  CHECK(first.run() + second.run() == 2);
+  CHECK(warnings() == std::vector<std::string>{});
+}
+
+TEST_CASE("A peer that finishes its sends and exits harms nobody", "[dead]") {
+  for (const size_t bytes : {size_t{64}, 200 * kKiB}) {
+    Context context;
+    const Site site(context, 0);
+    const Link other = open_link(site, site);
+    Peer peer;
+    const Comm comm = peer.open_for_receiving(site);
+    Receiver receiver(comm, Peer::plan(bytes), {.rounds = 16});
+    Stream later(other, {{100}});
+
+    // Our requests stay untested until the peer has gone.
+    driver::clear_log();
+    peer.carry_and_leave(bytes, 16);
+    until("the peer's sends", [&] {
+      receiver.post();
+      later.receiver.step();
+      return peer.finished();
+    });
+    CHECK(peer.outcome() == Status::ok);
+    CHECK(peer.process().wait() == 0);
+    CHECK(survives(later.receiver, timeout_bound_s(), {1000, 500}));
+    drive({&receiver});
+    CHECK(later.run() == 1);
+    CHECK(warnings() == std::vector<std::string>{});
+  }
+}
+
+TEST_CASE("A connect fails in time if nobody will accept", "[dead]") {
+  enum Fate { dies_first, dies_later, closes_first, closes_later, freezes };
+  for (const Fate fate : {dies_first, dies_later, closes_first, closes_later, freezes}) {
+    INFO("fate " << fate);
+    Context context;
+    Peer peer;
+    Attempt connecting({context, 0}, peer.listen());
+    if (fate == dies_later || fate == closes_later) {
+      REQUIRE(survives(connecting, 10, {500, 20'000}));
+    }
+    driver::clear_log();
+    if (fate == dies_first || fate == dies_later) peer.process().kill();
+    if (fate == closes_first || fate == closes_later) peer.close_listener();
+    if (fate == freezes) peer.process().pause();
+
+    REQUIRE(seconds_to_fail(connecting, timeout_bound_s()) <= timeout_bound_s());
+    INFO(whole_log());
+    CHECK(warnings().size() == 1);
+    CHECK(count_warnings({"connect", host_name(), std::to_string(peer.process().pid())}) == 1);
+    CHECK(works(open_link({context, 0}, {context, 0})));
+  }
+}
+
+TEST_CASE("A comm whose peer has closed does not wait forever", "[dead]") {
+  for (const bool we_send : {false, true}) {
+    Context from, to;
+    const Link keeps_both_alive = open_link({from, 0}, {to, 1});
+    Link link = open_link({from, 0}, {to, 1});
+    REQUIRE((we_send ? link.receive : link.send).close() == Status::ok);
+    const auto end = make_end(we_send ? link.send : link.receive, {{kMiB}}, {.rounds = kEndless});
+    driver::clear_log();
+    CHECK(seconds_to_fail(*end, timeout_bound_s()) <= timeout_bound_s());
+    CHECK(warnings().size() == 1);
+  }
+}
+
+TEST_CASE("ABORT_ON_ERROR ends the process at a network error", "[dead]") {
+  const auto lose_peer = [] {
+    Session session(false, 4096, kEndless);
+    session.advance(5);
+    session.peer.process().kill();
+    std::signal(SIGABRT, SIG_DFL);
+    seconds_to_fail(*session.end, kPromptS);
+  };
+  isolated({"OFI_NCCL_ABORT_ON_ERROR=1"}, lose_peer, SIGABRT);
+}
+
+TEST_CASE("An abort needs no help from a frozen peer, and frees the buffers", "[abort]") {
+  for (const bool we_send : {false, true}) {
+    for (const size_t bytes : {size_t{256}, 2 * kMiB}) {
+      INFO((we_send ? "sending " : "receiving ") << bytes);
+      Session session(we_send, bytes, kEndless);
+      Context neighbour;
+      const Link other = open_link({neighbour, 0}, {neighbour, 0});
+      Stream bystander(other, random_plan(5, 100, 50 * kKiB));
+      bystander.receiver.step();
+      session.advance(10);
+      session.peer.process().pause();
+      for (int i = 0; i < 1000; ++i) session.end->step();
+
+      const Stopwatch watch;
+      REQUIRE(session.end->release() == Status::ok);
+      REQUIRE(session.comm.close() == Status::ok);
+      CHECK(watch.seconds() < 1);
+
+      // The peer now sends, or reads, what it still owes. It checks its own bytes.
+      session.peer.process().resume();
+      CHECK(bystander.run() == 100);
+      CHECK(works(open_link(session.site, {neighbour, 0})));
+      usleep(30'000);
+      CHECK(works(open_link({neighbour, 0}, session.site)));
+      CHECK(session.end->memory_is_untouched());
+      if (session.peer.finished()) CHECK(session.peer.outcome() != Status::ok);
+    }
+  }
+}
+
+TEST_CASE("A close with requests in flight is an abort too", "[abort]") {
+  Context from, to;
+  Link link = open_link({from, 0}, {to, 1});
+  driver::Buffer target(kMiB, test_memory());
+  Registration memory(link.receive, target);
+  span(target).write_blank();
+  Operation receive(link.receive, memory);
+  for (int i = 0; i < 2000; ++i) REQUIRE_FALSE(receive.poll());
+
+  memory.abandon();
+  REQUIRE(link.receive.close() == Status::ok);
+  Sender sender(link.send, {{kMiB}}, {.rounds = kEndless});
+  CHECK(seconds_to_fail(sender, timeout_bound_s()) <= timeout_bound_s());
+  const Link next = open_link({from, 0}, {to, 1});
+  CHECK(works(next));
+  CHECK(span(target).is_blank());
+}
+
+TEST_CASE("Releasing another handle to a busy buffer is no abort", "[abort]") {
+  const Link link = open_link();
+  driver::Buffer source(kMiB, test_memory()), target(kMiB, test_memory());
+  Registration spare(link.receive, target);
+  const Registration from(link.send, source), to(link.receive, target);
+  Operation send(link.send, from), receive(link.receive, to);
+  for (int i = 0; i < 100; ++i) REQUIRE_FALSE(receive.poll());
+  REQUIRE(spare.release() == Status::ok);
+  complete(send, receive);
+  CHECK(receive.reported_size() == kMiB);
+}
+
+TEST_CASE("Bystanders on shared endpoints are told why they fail", "[abort]") {
+  isolated({"OFI_NCCL_MAX_WORKERS=1"}, [] {
+    Context aborting, sharing;
+    const Link doomed = open_link({aborting, 0}, {aborting, 0});
+    const Link other = open_link({sharing, 0}, {sharing, 0});
+    Receiver first(doomed.receive, {{100}}, {}), second(other.receive, {{100}}, {});
+    until("both receives to be taken", [&] {
+      first.step();
+      second.step();
+      return first.posted() + second.posted() == 2;
+    });
+
+    driver::clear_log();
+    REQUIRE(first.release() == Status::ok);
+    CHECK(seconds_to_fail(second, 0) == 0);
+    INFO(whole_log());
+    CHECK(count_warnings({"abort", "shar"}) > 0);
+    CHECK(works(open_link({sharing, 0}, {sharing, 0})));
+  });
+}
+
+TEST_CASE("A forked child can exit or exec while traffic flows", "[fork]") {
+  Session session(false, 100 * kKiB, 400);
+  for (const bool exec : {false, true}) {
+    session.advance(session.end->completed() + 50);
+    std::fflush(nullptr);
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(static_cast<unsigned>(patience_s()));
+      if (exec) execlp("true", "true", nullptr);
+      const std::vector<std::string> heap(10'000, std::string(100, 'x'));
+      std::exit(exec || heap.back().size() != 100 ? 1 : 0);
+    }
+    int status = -1;
+    session.advance(session.end->completed() + 50);
+    waitpid(child, &status, 0);
+    CHECK(status == 0);
+  }
+  drive({session.end.get()});
+  CHECK(session.peer.outcome() == Status::ok);
+  CHECK(works(open_link(session.site, session.site)));
+  CHECK(warnings() == std::vector<std::string>{});
+}
+
+}  // namespace weft::test

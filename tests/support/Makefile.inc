@@ -1,0 +1,19 @@
+# One program holds the tests that drive the plugin through its ABI. tests/support/run starts it
+# once for each configuration.
+if HAVE_CATCH
+check_PROGRAMS += tests/blackbox
+endif
+tests_blackbox_SOURCES = \
+  tests/support/check.h \
+  tests/support/payload.h tests/support/payload.cc \
+  tests/support/peer.h tests/support/peer.cc \
+  tests/support/plugin.h tests/support/plugin.cc \
+  tests/support/probes.h tests/support/probes.cc \
+  tests/support/process.h tests/support/process.cc \
+  tests/support/simulator.h tests/support/simulator.cc \
+  tests/support/stream.h tests/support/stream.cc
+tests_blackbox_LDADD = libcatchmain.a libweftdriver.a libweft.a $(CATCH_LIBS) -ldl
+# The plugin must see the program's own clock_gettime and malloc.
+tests_blackbox_LDFLAGS = -rdynamic
+
+EXTRA_DIST += tests/support/run

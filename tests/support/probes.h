@@ -1,0 +1,38 @@
+// Instruments that watch the plugin from outside. The test executable exports its own
+// clock_gettime and malloc, and tells the plugin's calls from others by their return address.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace weft::test {
+
+// Moves the plugin's CLOCK_MONOTONIC forward for good. Everything else keeps real time.
+void advance_clock(int64_t milliseconds);
+
+// While one of these exists, that clock moves only by advance_clock, so a busy machine cannot
+// change what a test measures. Only one thread may steer the clock.
+class StoppedClock {
+ public:
+  StoppedClock();
+  StoppedClock(const StoppedClock&) = delete;
+  StoppedClock& operator=(const StoppedClock&) = delete;
+  ~StoppedClock();
+
+ private:
+  bool was_running_;
+};
+
+// How often the plugin allocated on this thread, itself or through the C and C++ libraries, while
+// `work` ran. What libfabric and its providers allocate does not count.
+uint64_t count_plugin_allocations(const std::function<void()>& work);
+
+struct Footprint {
+  int64_t heap_bytes;
+  int64_t mappings;
+  int64_t descriptors;
+  int64_t threads;
+};
+Footprint footprint();
+
+}  // namespace weft::test

@@ -1,0 +1,163 @@
+#include "tests/support/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cctype>
+#include <csignal>
+#include <cstring>
+
+#include "tests/support/catch.h"
+#include "tests/support/check.h"
+
+namespace weft::test {
+namespace {
+
+std::string name_of(const std::string& assignment) {
+  return assignment.substr(0, assignment.find('='));
+}
+
+Environment changed_environment(const Environment& changes) {
+  Environment result;
+  for (char** entry = environ; *entry != nullptr; ++entry) result.emplace_back(*entry);
+  for (const std::string& change : changes) {
+    std::erase_if(result, [&](const std::string& old) { return name_of(old) == name_of(change); });
+    if (change != name_of(change)) result.push_back(change);
+  }
+  return result;
+}
+
+// Catch2 gives commas and brackets in a filter a meaning.
+std::string filter_for(const std::string& test_case) {
+  std::string filter;
+  for (const char c : test_case) {
+    if (c == ',' || c == '[' || c == ']') filter += '\\';
+    filter += c;
+  }
+  return filter;
+}
+
+}  // namespace
+
+bool Channel::readable() const {
+  pollfd wanted{fd_, POLLIN, 0};
+  return poll(&wanted, 1, 0) > 0;
+}
+
+void Channel::write_bytes(const void* data, size_t size) const {
+  if (send(fd_, data, size, MSG_NOSIGNAL) != static_cast<ssize_t>(size)) {
+    fail("the other process has gone");
+  }
+}
+
+void Channel::read_bytes(void* data, size_t size) const {
+  pollfd wanted{fd_, POLLIN, 0};
+  if (poll(&wanted, 1, static_cast<int>(patience_s() * 1000)) == 0) {
+    fail("hung waiting for the other process");
+  }
+  if (recv(fd_, data, size, 0) != static_cast<ssize_t>(size)) fail("the other process has gone");
+}
+
+Child::Child(const std::string& test_case, const Environment& changes) {
+  int ends[2];
+  output_fd_ = memfd_create("output", MFD_CLOEXEC);
+  if (output_fd_ < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    fail(format("cannot prepare a child: %s", std::strerror(errno)));
+  }
+  channel_ = Channel(ends[0]);
+
+  Environment environment = changed_environment(changes);
+  std::vector<char*> pointers;
+  for (std::string& entry : environment) pointers.push_back(entry.data());
+  pointers.push_back(nullptr);
+  const std::string filter = filter_for(test_case);
+
+  pid_ = fork();
+  if (pid_ == 0) {
+    const rlimit no_core{0, 0};
+    setrlimit(RLIMIT_CORE, &no_core);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(ends[1], STDIN_FILENO);
+    dup2(output_fd_, STDOUT_FILENO);
+    dup2(output_fd_, STDERR_FILENO);
+    execle("/proc/self/exe", program_invocation_name, filter.c_str(), nullptr, pointers.data());
+    _exit(127);
+  }
+  close(ends[1]);
+  if (pid_ < 0) fail("cannot fork");
+}
+
+Child::~Child() {
+  if (!ended_) kill();
+  if (std::uncaught_exceptions() > 0) std::printf("Process %d said:\n%s", pid_, output().c_str());
+  close(channel_.fd());
+  close(output_fd_);
+}
+
+void Child::kill() {
+  ::kill(pid_, SIGKILL);
+  wait();
+}
+
+void Child::pause() {
+  ::kill(pid_, SIGSTOP);
+  int status = 0;
+  waitpid(pid_, &status, WUNTRACED);
+  ended_ = !WIFSTOPPED(status);
+  if (ended_) fail("the child ended before it could be paused");
+}
+
+void Child::resume() const { ::kill(pid_, SIGCONT); }
+
+int Child::wait() {
+  int status = 0;
+  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  ended_ = true;
+  return status;
+}
+
+std::string Child::output() const {
+  std::string text;
+  char block[4096];
+  for (ssize_t size = 0;
+       (size = pread(output_fd_, block, sizeof block, static_cast<off_t>(text.size()))) > 0;) {
+    text.append(block, static_cast<size_t>(size));
+  }
+  return text;
+}
+
+Channel parent() { return Channel(STDIN_FILENO); }
+
+void isolated(const Environment& changes, const std::function<void()>& body, int expected_signal,
+              int line) {
+  std::string call = format("line %d", line);
+  for (const std::string& change : changes) call += " " + change;
+
+  const std::string chosen = variable("WEFT_TEST_ISOLATED");
+  if (!chosen.empty()) {
+    if (chosen != call) return;
+    parent().write(true);
+    body();
+    return;
+  }
+
+  Environment marked = changes;
+  marked.push_back("WEFT_TEST_ISOLATED=" + call);
+  Child child(Catch::getResultCapture().getCurrentTestName(), marked);
+  const bool body_ran = child.channel().read<bool>();
+  const int status = child.wait();
+  const bool as_expected =
+      expected_signal == 0 ? status == 0 : WIFSIGNALED(status) && WTERMSIG(status) == expected_signal;
+  if (!as_expected) std::printf("%s", child.output().c_str());
+  INFO("in a process of its own (" << call << "), which ended with status " << status);
+  CHECK((body_ran && as_expected));
+}
+
+}  // namespace weft::test
