@@ -62,19 +62,15 @@ bool all_devices_take(const Inspection& plugin, int kind) {
                      [&](const Device& device) { return (device.pointer_support & kind) != 0; });
 }
 
-std::string reason(const Inspection& plugin, const std::string& start) {
-  const auto rest = plugin.log.find(start);
-  return rest ? ": " + *rest : "";
-}
-
 void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& findings) {
   if (all_devices_take(plugin, nccl::kCudaMemory)) {
     findings.push_back({"gpudirect", Grade::ok, "GPUDirect RDMA is on"});
-    findings.push_back({"dmabuf", Grade::ok,
-                        all_devices_take(plugin, nccl::kDmaBuf)
-                            ? "GPU memory can be registered through DMA-BUF"
-                            : "DMA-BUF is off, so GPU memory is registered by address" +
-                                  reason(plugin, "DMA-BUF is off: ")});
+    findings.push_back(
+        {"dmabuf", Grade::ok,
+         all_devices_take(plugin, nccl::kDmaBuf)
+             ? "GPU memory can be registered through DMA-BUF"
+             : "GPU memory is registered by address; DMA-BUF needs libfabric 1.20, Linux 5.12, "
+               "NVIDIA's open driver and OFI_NCCL_DISABLE_DMABUF unset"});
     return;
   }
   const bool expected = host.machine.instance().gpu_direct;
@@ -82,11 +78,12 @@ void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& find
     findings.push_back({"gpudirect", Grade::ok, "not needed, as there is no GPU"});
     return;
   }
+  const auto reason = plugin.log.find("GPUDirect RDMA is off: ");
   const bool waived = host.settings.disable_gdr || host.settings.disable_gdr_required_check;
   findings.push_back(
       {"gpudirect", expected && !waived ? Grade::failure : Grade::warning,
        "GPUDirect RDMA is off, so NCCL copies all traffic through host memory" +
-           reason(plugin, "GPUDirect RDMA is off: "),
+           (reason ? ": " + *reason : ""),
        host.settings.disable_gdr ? "unset OFI_NCCL_DISABLE_GDR"
        : plugin.gpus == 0
            ? "CUDA sees no GPU: check nvidia-smi, CUDA_VISIBLE_DEVICES and the container's --gpus."

@@ -104,14 +104,15 @@ Lines candidates(const std::string& forced) {
 }
 
 // Lets one run show the faults that lie behind a wrong choice of plugin.
-Inspection inspect_own_plugin(const Session& session, const Host& host, Findings& findings) {
+Inspection inspect_own_plugin(const Session& session, const Host& host, const Inspection& rejected,
+                              Findings& findings) {
   environment::unset("NCCL_NET");
   Inspection plugin = inspect(session, own_plugin(), !has_fatal_variable(host));
   if (plugin.accident) {
     findings.push_back(*plugin.accident);
   } else if (plugin.stage == Stage::working) {
     findings.push_back(acceptance(plugin, "the other checks use "));
-  } else {
+  } else if (plugin.error != rejected.error) {  // else that was this file, under some name
     findings.push_back(rejection(host, plugin));
   }
   return plugin;
@@ -149,7 +150,7 @@ Inspection check_plugin(const Session& session, const Host& host, const std::str
   passed_over.back().message = origin + ", " + passed_over.back().message + "; " + consequence();
   findings.insert(findings.end(), passed_over.begin(), passed_over.end());
   if (tried_weft || !forced.empty() || own_plugin().empty()) return last;
-  return inspect_own_plugin(session, host, findings);
+  return inspect_own_plugin(session, host, last, findings);
 }
 
 void check_libfabric(const Inspection& plugin, Findings& findings) {

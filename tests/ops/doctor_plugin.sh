@@ -1,0 +1,105 @@
+#!/usr/bin/env bash
+# weft doctor with Weft's plugin, on libfabric's tcp provider over loopback.
+# shellcheck source=tests/ops/lib.sh
+source "$(dirname "$0")/lib.sh"
+need jq
+
+plugin=$build/libnccl-net-weft.so
+export NCCL_NET_PLUGIN=$plugin FI_PROVIDER=tcp FI_TCP_IFACE=lo OFI_NCCL_EXCLUDE_TCP_IF=none
+export OFI_NCCL_PROTOCOL=RDMA OFI_NCCL_FORCE_NUM_RAILS=2
+
+echo "a working host"
+doctor 0 NCCL_NET='aws libfabric'
+finds ok plugin 'would load .*/libnccl-net-weft.so \(Weft [0-9.]+, interface v12'
+finds ok libfabric 'libfabric.so.* is libfabric [0-9]+\.[0-9]+, with providers .*tcp'
+finds warning provider '^tcp.*software'
+finds ok protocol '^RDMA \(.+\)'
+finds ok rails 'device 0 .*: lo lo'
+finds ok transfer 'rail 0: verified in loopback'
+finds ok transfer 'rail 1: verified in loopback'
+libfabric=$(jq -r '.findings[] | select(.check == "libfabric").message | split(" is ")[0]' <<<"$output")
+doctor 0 OFI_NCCL_PROTOCOL=SENDRECV
+finds ok protocol '^SENDRECV'
+finds ok transfer 'rail 0: verified'
+lacks 'rail 1'
+
+echo "a container's libfabric displaces the site's"
+mkdir "$work/lib"
+cp "$libfabric" "$work/lib/libfabric.so.1"
+doctor 0 LD_LIBRARY_PATH="$work/lib:${libfabric%/*}:${LD_LIBRARY_PATH:-}"
+finds ok libfabric "^$(realpath "$work")/lib/libfabric.so.1 is"
+
+echo "a libfabric that cannot be loaded"
+echo broken >"$work/lib/libfabric.so.1"
+doctor 1 LD_LIBRARY_PATH="$work/lib:${LD_LIBRARY_PATH:-}"
+finds failure plugin 'could not use .*/lib/libfabric.so.1: file too short.*ldd'
+holds '[.findings[] | select(.check == "plugin")] | length == 1'
+
+echo "a preset NCCL_NET_PLUGIN hides none of the other checks"
+doctor 1 NCCL_NET_PLUGIN=spcx
+finds failure plugin 'not find libnccl-net-spcx.so.* => export NCCL_NET_PLUGIN=/.*/libnccl-net-weft.so'
+finds ok plugin 'the other checks use'
+finds ok transfer 'rail 1: verified'
+
+echo "the plugin does not start"
+doctor 1 FI_PROVIDER=nonesuch
+finds failure plugin 'does not start: .*No usable fabric.* => .*FI_PROVIDER'
+doctor 1 FI_PROVIDER=nonesuch OFI_NCCL_STRICT=1
+finds failure plugin 'ended the process with status 1 while initialising; its last words: No usable'
+doctor 1 FI_EFA_MTU_SIZE=8000
+finds failure plugin 'does not start.* => Unset the fatal'
+finds failure variables FI_EFA_MTU_SIZE
+
+echo "each fault is listed once"
+doctor 0 OFI_NCCL_CQ_SIZE=lots OFI_NCCL_CQ_SIZES=2048
+holds '[.findings[] | select(.message | test("CQ_SIZE")).check] == ["variables", "variables"]'
+
+echo "a protocol of NCCL's that corrupts data here"
+doctor 1 NCCL_PROTO=LL128
+finds failure log 'NCCL_PROTO=LL128 permits LL128'
+
+# ranks STATUS SETTING...: one rank for each setting, as torchrun starts them. Rank 0 reports.
+ranks() {
+  local status=$1 rank others=()
+  shift
+  local job=("WORLD_SIZE=$#" "LOCAL_WORLD_SIZE=$#" MASTER_ADDR=127.0.0.1
+    "MASTER_PORT=$((20000 + $$ % 10000))")
+  for ((rank = 1; rank < $#; rank++)); do
+    timeout 120 env "${job[@]}" RANK=$rank "${@:rank+1:1}" "$weft" doctor --json >>"$work/others" &
+    others+=($!)
+  done
+  doctor "$status" "${job[@]}" RANK=0 "$1"
+  for rank in "${others[@]}"; do
+    if wait "$rank"; then ((status == 0)); else ((status == $?)); fi || fail "ranks' statuses differ"
+  done
+  [[ ! -s $work/others ]] || fail "a rank other than 0 printed"
+}
+
+echo "three ranks"
+ranks 0 A=1 A=1 NCCL_TREE_THRESHOLD=0
+finds ok ranks '^3 agree'
+holds '[.findings[] | select(.check == "transfer") | [.status, .ranks]] == [range(2) | ["ok", [0, 1, 2]]]'
+holds '[.findings[] | select(.message | test("TREE_THRESHOLD")).ranks] == [[2]]'
+
+echo "one rank has no fabric, and the ring closes without it"
+ranks 1 A=1 FI_PROVIDER=nonesuch A=1
+holds '[.findings[] | select(.status == "failure") | [.check, .ranks]] == [["plugin", [1]]]'
+holds '[.findings[] | select(.check == "transfer").ranks] == [[0, 2], [0, 2]]'
+
+echo "ranks that differ"
+ranks 0 A=1 OFI_NCCL_FORCE_NUM_RAILS=1
+finds warning ranks 'number of rails differs: .* on rank 1 .*; .* on rank 0'
+finds warning transfer 'rail 1: not tested'
+ranks 1 A=1 OFI_NCCL_PROTOCOL=SENDRECV
+finds failure ranks 'protocol differs: RDMA on rank 0 .*SENDRECV on rank 1'
+finds failure transfer 'to rank 1 '
+
+echo "mpirun"
+if command -v mpirun >/dev/null && mpirun --version | grep -q 'Open MPI'; then
+  output=$(timeout 120 mpirun --allow-run-as-root --oversubscribe -n 2 "$weft" doctor </dev/null) ||
+    fail "mpirun failed"
+  has '^ok +transfer +rail 1: verified between ranks'
+  has '0 failures on 2 ranks$'
+else
+  echo "  not checked: Open MPI is not installed"
+fi
