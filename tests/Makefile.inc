@@ -17,3 +17,6 @@ include tests/install/Makefile.inc
 include tests/support/Makefile.inc
 include tests/contract/Makefile.inc
 include tests/faults/Makefile.inc
+include tests/fuzz/Makefile.inc
+include tests/unit/Makefile.inc
+include tests/model/Makefile.inc

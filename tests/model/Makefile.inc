@@ -1,0 +1,2 @@
+TESTS += tests/model/check.sh
+EXTRA_DIST += tests/model/check.sh tests/model/recovery.pml
