@@ -20,3 +20,4 @@ include tests/faults/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/unit/Makefile.inc
 include tests/model/Makefile.inc
+include tests/bench/Makefile.inc
