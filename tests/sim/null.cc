@@ -67,7 +67,10 @@ void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
 }
 
 void report_null(Endpoint& endpoint, const fi_cq_tagged_entry& entry, int error = 0) {
-  endpoint.tx_cq->completions.push({.entry = entry, .error = error, .endpoint = &endpoint});
+  Completion& completion = endpoint.tx_cq->completions.append();  // no other field is ever set
+  completion.entry = entry;
+  completion.error = error;
+  completion.endpoint = &endpoint;
 }
 
 void finish_null(Endpoint& endpoint, const Post& post, int error) {
@@ -106,7 +109,7 @@ bool push_pieces(Endpoint& endpoint, NullLink& link, const Post& post, size_t& s
   return true;
 }
 
-void push_backlogs(Endpoint& endpoint) {
+[[gnu::noinline]] void push_backlogs(Endpoint& endpoint) {
   for (const auto& link : endpoint.null->links) {
     while (link && !link->backlog.empty()) {
       auto& [post, sent_bytes] = link->backlog.front();
@@ -150,7 +153,7 @@ NullLink* known_link(const Endpoint& endpoint, fi_addr_t peer) {
 }
 
 // Brings the links in step with the address vector. False if that lacks `peer`.
-bool update_links(Endpoint& endpoint, fi_addr_t peer) {
+[[gnu::noinline]] bool update_links(Endpoint& endpoint, fi_addr_t peer) {
   const Locked lock;
   const NullLock null_lock(*endpoint.tx_cq);
   NullState& state = *endpoint.null;
@@ -170,7 +173,7 @@ bool update_links(Endpoint& endpoint, fi_addr_t peer) {
   return true;
 }
 
-void read_at_once(Endpoint& endpoint, const NullLink& link, const Post& post) {
+[[gnu::noinline]] void read_at_once(Endpoint& endpoint, const NullLink& link, const Post& post) {
   const iovec to{real_start(post.buffers[0]), post.bytes()};
   bool done = true;
   if (process_of(link.address) == process_of(endpoint.side.address)) {
@@ -196,7 +199,7 @@ ssize_t post_on_link(Endpoint& endpoint, NullLink& link, const Post& post) {
   return 0;
 }
 
-ssize_t post_null(Endpoint& endpoint, const Post& post) {
+[[gnu::flatten]] ssize_t post_null(Endpoint& endpoint, const Post& post) {
   const Interface& interface = *endpoint.interface;
   const bool send = post.flags & FI_SEND;
   if (!endpoint.null || post.flags & FI_TAGGED || post.buffer_count > (send ? 2 : 1) ||
@@ -251,7 +254,8 @@ void open_null(Endpoint& endpoint, uint64_t serial) {
 
 void close_null(Endpoint& endpoint) { delete endpoint.null; }
 
-ssize_t read_null(fid_cq* handle, void* entries, size_t count, fi_addr_t* sources) {
+[[gnu::flatten]] ssize_t read_null(fid_cq* handle, void* entries, size_t count,
+                                   fi_addr_t* sources) {
   if (sources) return -FI_ENOSYS;
   auto& cq = *static_cast<CompletionQueue*>(handle);
   const NullLock lock(cq);
@@ -262,7 +266,16 @@ ssize_t read_null(fid_cq* handle, void* entries, size_t count, fi_addr_t* source
       return take_record(*endpoint, *reinterpret_cast<NullRecord*>(record));
     });
   }
-  return cq.completions.empty() ? -FI_EAGAIN : take_completions(cq, entries, count, nullptr);
+  // The usual format has a loop of its own, without the bookkeeping of the strict profiles.
+  if (cq.entry_bytes != sizeof(fi_cq_data_entry))
+    return take_completions(cq, entries, count, nullptr);
+  size_t taken = 0;
+  for (; taken < count && !cq.completions.empty() && !cq.completions.front().error;
+       cq.completions.pop()) {
+    std::memcpy(static_cast<fi_cq_data_entry*>(entries) + taken++, &cq.completions.front().entry,
+                sizeof(fi_cq_data_entry));
+  }
+  return taken != 0 ? ssize_t(taken) : take_completions(cq, entries, count, nullptr);
 }
 
 ssize_t read_null_error(fid_cq* handle, fi_cq_err_entry* entry, uint64_t /*flags*/) {

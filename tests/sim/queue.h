@@ -15,9 +15,12 @@ class Queue {
   Item& front() { return items_[first_ & mask_]; }
   void pop() { ++first_; }
 
-  void push(const Item& item) {
+  void push(const Item& item) { append() = item; }
+
+  // A new last item, which still holds what an earlier one left.
+  Item& append() {
     if (size() > mask_) grow();
-    items_[end_++ & mask_] = item;
+    return items_[end_++ & mask_];
   }
 
   // Keeps the items for which `keep`, which may change them, returns true.
@@ -31,7 +34,7 @@ class Queue {
   }
 
  private:
-  void grow() {
+  [[gnu::noinline]] void grow() {
     std::vector<Item> larger(2 * items_.size());
     const size_t mask = larger.size() - 1;
     for (size_t at = first_; at != end_; ++at) larger[at & mask] = items_[at & mask_];
