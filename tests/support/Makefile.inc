@@ -16,4 +16,12 @@ tests_blackbox_LDADD = libcatchmain.a libweftdriver.a libweft.a $(CATCH_LIBS) -l
 # The plugin must see the program's own clock_gettime and malloc.
 tests_blackbox_LDFLAGS = -rdynamic
 
-EXTRA_DIST += tests/support/run
+EXTRA_DIST += tests/support/run tests/support/suite
+
+suites =
+TEST_EXTENSIONS = .suite
+SUITE_LOG_COMPILER = $(srcdir)/tests/support/suite
+if HAVE_CATCH
+TESTS += $(suites)
+endif
+%.suite: ;
