@@ -47,7 +47,8 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/transport/session.h src/transport/session.cc \
   src/transport/failover.cc src/transport/liveness.cc \
   include/weft/transport/worker.h src/transport/worker.cc
-libnccl_net_weft_so_CXXFLAGS = $(AM_CXXFLAGS) $(PLUGIN_CXXFLAGS)
+# Packing neighbouring stores into vectors only lengthens the data path.
+libnccl_net_weft_so_CXXFLAGS = $(AM_CXXFLAGS) $(PLUGIN_CXXFLAGS) -fno-tree-vectorize
 # NCCL 2.22 unloads a plugin and then uses it again without init, hence nodelete.
 libnccl_net_weft_so_LDFLAGS = -shared -Wl,-z,nodelete \
   -Wl,--version-script=$(srcdir)/src/nccl/exports.map $(PLUGIN_LDFLAGS)

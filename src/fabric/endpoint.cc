@@ -95,7 +95,7 @@ void Endpoint::disconnect(Path& path) {
   path = {};
 }
 
-bool Endpoint::note_refusal(Operation& operation, ssize_t result) {
+[[gnu::noinline]] bool Endpoint::note_refusal(Operation& operation, ssize_t result) {
   if (result != -FI_EAGAIN) {
     reject(operation, static_cast<int>(-result));
     return true;
@@ -106,7 +106,7 @@ bool Endpoint::note_refusal(Operation& operation, ssize_t result) {
   return false;
 }
 
-void Endpoint::hold(Operation& operation) {
+[[gnu::noinline]] void Endpoint::hold(Operation& operation) {
   Path& path = *operation.path;
   operation.next = nullptr;
   if (path.first_waiting) {
@@ -169,7 +169,7 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   operations_.give(&operation);
 }
 
-[[gnu::cold]] void Endpoint::fail_rejected() {
+[[gnu::cold, gnu::noinline]] void Endpoint::fail_rejected() {
   Operation* next = std::exchange(rejected_, nullptr);
   while (Operation* operation = next) {
     next = operation->next;
@@ -177,7 +177,7 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   }
 }
 
-[[gnu::cold]] void Endpoint::read_error(ssize_t result) {
+[[gnu::cold, gnu::noinline]] void Endpoint::read_error(ssize_t result) {
   struct {
     fi_cq_err_entry entry;
     uint64_t appended[4];  // by later releases

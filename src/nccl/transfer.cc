@@ -3,7 +3,9 @@
 #include <mutex>
 
 #include "weft/nccl/calls.h"
-#include "weft/transport/comm.h"
+#include "weft/transport/rdma/receiver.h"
+#include "weft/transport/rdma/sender.h"
+#include "weft/transport/sendrecv/comms.h"
 
 namespace weft::nccl {
 namespace {
@@ -26,7 +28,9 @@ struct SocketEvent {
 };
 
 // With no profiler loaded, NCCL leaves the event unwritten.
-void start_event(Profiler profiler, Request& request, void* parent, size_t bytes) {
+void start_event(Request& request, void* parent, size_t bytes) {
+  const Profiler profiler = current_profiler.load(std::memory_order_relaxed);
+  if (!profiler || !parent) return;
   SocketEvent description{.is_receive = request.direction == Direction::receive, .bytes = bytes};
   void* event = nullptr;
   if (profiler(&event, SocketEvent::kStart, parent, SocketEvent::kPluginId, &description) ==
@@ -44,14 +48,14 @@ void start_event(Profiler profiler, Request& request, void* parent, size_t bytes
 
 // An Error is a bad argument, found before anything changed. Anything else may have left a request
 // half made.
-[[gnu::cold]] Result abandon(Comm& comm) noexcept {
+[[gnu::cold, gnu::noinline]] Result abandon(Comm& comm) noexcept {
   try {
     try {
       throw;
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {
-      comm.worker().shut_down(transport::make_fault(Status::system_error, error.what()));
+      comm.worker().shut_down_for(error);
       throw;
     }
   } catch (...) {
@@ -59,27 +63,105 @@ void start_event(Profiler profiler, Request& request, void* parent, size_t bytes
   }
 }
 
-[[gnu::cold]] Result refuse_null(const char* what) noexcept try {
+[[gnu::cold, gnu::noinline]] Result refuse_null(const char* what) noexcept try {
   throw Error(Status::invalid_argument, std::string("the ") + what + " is NULL.");
 } catch (...) {
   return report_exception();
 }
 
-template <class End, class Begin>
-[[gnu::always_inline]] inline Result begin_request(void* opaque, Direction direction,
-                                                   void** request, Begin begin) noexcept {
-  *request = nullptr;  // it may hold a stale pointer
-  if (!opaque) [[unlikely]]
-    return refuse_null("comm");
-  End& comm = static_cast<End&>(*static_cast<Comm*>(opaque));
+template <class Begin>
+Result begin_request(Comm& comm, Direction direction, void** request, Begin begin) noexcept {
   const std::lock_guard lock(comm.worker().lock);
   try {
-    Request* made = begin(comm);
-    *request = made;
+    Request* made = begin();
+    *request = made;  // always written: it may hold a stale pointer
     return made ? Result::ok : comm.status(direction);
+  } catch (...) {
+    *request = nullptr;
+    return abandon(comm);
+  }
+}
+
+[[gnu::cold, gnu::noinline]] Result refuse_null_comm(void** request) noexcept {
+  *request = nullptr;
+  return refuse_null("comm");
+}
+
+// Each of these two is the whole path down to libfabric, for one protocol.
+
+template <class Sender>
+[[gnu::flatten, gnu::noinline]] Result send_on(Comm& comm, void* data, size_t size, int tag,
+                                               void* mhandle, void** request) noexcept {
+  return begin_request(comm, Direction::send, request, [&] {
+    return static_cast<Sender&>(comm).template send<Sender>(
+        data, size, tag, static_cast<const memory::Handle*>(mhandle));
+  });
+}
+
+template <class Receiver, class Size>
+[[gnu::flatten, gnu::noinline]] Result receive_one_on(Comm& comm, void* data, Size size, int tag,
+                                                      void* mhandle, void** request) noexcept {
+  return begin_request(comm, Direction::receive, request, [&] {
+    return static_cast<Receiver&>(comm).template receive<Receiver>(1, &data, &size, &tag, &mhandle);
+  });
+}
+
+template <class Size>
+[[gnu::noinline]] Result receive_group(Comm& comm, int count, void** data, Size* sizes, int* tags,
+                                       void** mhandles, void** request) noexcept {
+  return begin_request(comm, Direction::receive, request, [&] {
+    auto& receiver = static_cast<transport::Receiver&>(comm);
+    return receiver.receive<transport::Receiver>(count, data, sizes, tags, mhandles);
+  });
+}
+
+// Only the calling thread touches a request's events, so these two need no lock.
+
+[[gnu::noinline]] Result send_with_event(void* comm, void* data, size_t size, int tag,
+                                         void* mhandle, void* parent, void** request) noexcept {
+  const Result result = isend(comm, data, size, tag, mhandle, request);
+  if (*request) start_event(*static_cast<Request*>(*request), parent, size);
+  return result;
+}
+
+[[gnu::noinline]] Result receive_with_events(void* comm, int count, void** data, size_t* sizes,
+                                             int* tags, void** mhandles, void** parents,
+                                             void** request) noexcept {
+  const Result result = irecv(comm, count, data, sizes, tags, mhandles, request);
+  for (int i = 0; *request && i < count; ++i)
+    start_event(*static_cast<Request*>(*request), parents[i], sizes[i]);
+  return result;
+}
+
+// Reports a finished request, under its worker's lock.
+inline void hand_back(Request& request, int* done, int* sizes) {
+  *done = 1;
+  if (sizes) {
+    sizes[0] = request.sizes[0];
+    for (int i = 1; i < request.count; ++i) sizes[i] = request.sizes[i];
+  }
+  request.comm->release(request);
+}
+
+[[gnu::noinline]] Result poll_then_test(Request& request, int* done, int* sizes) noexcept {
+  Comm& comm = *request.comm;
+  const std::lock_guard lock(comm.worker().lock, std::adopt_lock);
+  *done = 0;
+  try {
+    if (request.pending != 0) comm.poll();
+    if (request.pending != 0) return comm.status(request.direction);
   } catch (...) {
     return abandon(comm);
   }
+  if (request.event_count != 0) [[unlikely]]
+    stop_events(request);
+  hand_back(request, done, sizes);
+  return Result::ok;
+}
+
+[[gnu::noinline]] Result wait_then_test(Request& request, int* done, int* sizes) noexcept {
+  request.comm->worker().lock.lock();
+  return poll_then_test(request, done, sizes);
 }
 
 }  // namespace
@@ -89,19 +171,24 @@ void set_profiler(Profiler profiler) {
 }
 
 template <class Size>
-Result isend(void* comm, void* data, Size size, int tag, void* mhandle, void** request) noexcept {
-  return begin_request<transport::Sender>(comm, Direction::send, request, [&](auto& sender) {
-    return sender.send(data, static_cast<size_t>(size), tag,
-                       static_cast<const memory::Handle*>(mhandle));
-  });
+Result isend(void* opaque, void* data, Size size, int tag, void* mhandle, void** request) noexcept {
+  if (!opaque) return refuse_null_comm(request);
+  Comm& comm = *static_cast<Comm*>(opaque);
+  const auto bytes = static_cast<size_t>(size);
+  return comm.protocol() == Protocol::rdma
+             ? send_on<rdma::Sender>(comm, data, bytes, tag, mhandle, request)
+             : send_on<sendrecv::Sender>(comm, data, bytes, tag, mhandle, request);
 }
 
 template <class Size>
-Result irecv(void* comm, int count, void** data, Size* sizes, int* tags, void** mhandles,
+Result irecv(void* opaque, int count, void** data, Size* sizes, int* tags, void** mhandles,
              void** request) noexcept {
-  return begin_request<transport::Receiver>(comm, Direction::receive, request, [&](auto& receiver) {
-    return receiver.receive(count, data, sizes, tags, mhandles);
-  });
+  if (!opaque) return refuse_null_comm(request);
+  Comm& comm = *static_cast<Comm*>(opaque);
+  if (count != 1) return receive_group(comm, count, data, sizes, tags, mhandles, request);
+  return comm.protocol() == Protocol::rdma
+             ? receive_one_on<rdma::Receiver>(comm, *data, *sizes, *tags, *mhandles, request)
+             : receive_one_on<sendrecv::Receiver>(comm, *data, *sizes, *tags, *mhandles, request);
 }
 
 template Result isend(void*, void*, int, int, void*, void**) noexcept;
@@ -109,55 +196,39 @@ template Result isend(void*, void*, size_t, int, void*, void**) noexcept;
 template Result irecv(void*, int, void**, int*, int*, void**, void**) noexcept;
 template Result irecv(void*, int, void**, size_t*, int*, void**, void**) noexcept;
 
-// Only the calling thread touches a request's events, so these need no lock.
-
 Result profiled_isend(void* comm, void* data, size_t size, int tag, void* mhandle,
                       void* parent_event, void** request) noexcept {
-  const Profiler profiler = current_profiler.load(std::memory_order_relaxed);
-  if (!parent_event || !profiler) return isend(comm, data, size, tag, mhandle, request);
-  const Result result = isend(comm, data, size, tag, mhandle, request);
-  if (*request) start_event(profiler, *static_cast<Request*>(*request), parent_event, size);
-  return result;
+  if (!parent_event) return isend(comm, data, size, tag, mhandle, request);
+  return send_with_event(comm, data, size, tag, mhandle, parent_event, request);
 }
 
 Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* tags, void** mhandles,
                       void** parent_events, void** request) noexcept {
-  const Profiler profiler = current_profiler.load(std::memory_order_relaxed);
-  if (!parent_events || !profiler) return irecv(comm, count, data, sizes, tags, mhandles, request);
-  const Result result = irecv(comm, count, data, sizes, tags, mhandles, request);
-  for (int i = 0; *request && i < count; ++i)
-    if (parent_events[i])
-      start_event(profiler, *static_cast<Request*>(*request), parent_events[i], sizes[i]);
-  return result;
+  if (!parent_events || count < 1 || (count == 1 && !*parent_events))
+    return irecv(comm, count, data, sizes, tags, mhandles, request);
+  return receive_with_events(comm, count, data, sizes, tags, mhandles, parent_events, request);
 }
 
 Result iflush(void* comm, int count, void** /*data*/, int* sizes, void** mhandles,
               void** request) noexcept {
-  return begin_request<transport::Receiver>(comm, Direction::flush, request, [&](auto& receiver) {
-    return receiver.flush(count, sizes, mhandles);
-  });
+  if (!comm) return refuse_null_comm(request);
+  auto& receiver = static_cast<transport::Receiver&>(*static_cast<Comm*>(comm));
+  return begin_request(receiver, Direction::flush, request,
+                       [&] { return receiver.flush(count, sizes, mhandles); });
 }
 
+// A request that an earlier poll finished is reported without any further call.
 Result test(void* opaque, int* done, int* sizes) noexcept {
-  *done = 0;
-  if (!opaque) [[unlikely]]
+  if (!opaque) {
+    *done = 0;
     return refuse_null("request");
+  }
   Request& request = *static_cast<Request*>(opaque);
-  Comm& comm = *request.comm;
-  const std::lock_guard lock(comm.worker().lock);
-  try {
-    if (!comm.poll_for(request)) return comm.status(request.direction);
-  } catch (...) {
-    return abandon(comm);
-  }
-  *done = 1;
-  if (sizes) {
-    sizes[0] = request.sizes[0];
-    for (int i = 1; i < request.count; ++i) sizes[i] = request.sizes[i];
-  }
-  if (request.event_count != 0) [[unlikely]]
-    stop_events(request);
-  comm.release(request);
+  SpinLock& lock = request.comm->worker().lock;
+  if (!lock.try_lock()) return wait_then_test(request, done, sizes);
+  if (request.pending != 0 || request.event_count != 0) return poll_then_test(request, done, sizes);
+  hand_back(request, done, sizes);
+  lock.unlock();
   return Result::ok;
 }
 

@@ -38,6 +38,7 @@ Comm::Comm(Worker& worker, Session& session, uint32_t number, memory::Use use)
       empty_buffer_(flush_buffer_of(worker)),
       number_(number),
       use_(use),
+      protocol_(worker.capabilities().protocol),
       small_level_(FI_COMPLETION | (worker.failover() ? FI_DELIVERY_COMPLETE : 0)),
       large_level_(!worker.failover() && worker.capabilities().completes_before_delivery
                        ? small_level_ | FI_TRANSMIT_COMPLETE
@@ -47,7 +48,8 @@ Comm::Comm(Worker& worker, Session& session, uint32_t number, memory::Use use)
 
 Comm::~Comm() { worker_.reserve_for_comms(-1); }
 
-void Comm::check_unusual(const void* data, size_t bytes, const memory::Handle* handle) const {
+[[gnu::cold, gnu::noinline]] void Comm::check_unusual(const void* data, size_t bytes,
+                                                      const memory::Handle* handle) const {
   const auto refuse = [&](const char* why) {
     throw Error(Status::invalid_argument,
                 format("cannot transfer %zu bytes at %p: %s.", bytes, data, why));
@@ -132,7 +134,7 @@ void Comm::condemn(const SharedFault& fault) {
   doomed_at_ms_ = worker_.now_ms();
 }
 
-void Comm::violation(const char* what) {
+[[gnu::cold, gnu::noinline]] void Comm::violation(const char* what) {
   fail(make_fault(Status::internal_error, std::string("the peer broke the protocol: ") + what,
                   "Check that every rank runs the same release, and report it if they do."));
 }
@@ -141,7 +143,7 @@ void Comm::failed(const fabric::Operation& operation, const fabric::Failure& fai
   if (const SharedFault fault = session_.link_failed(rail_of(operation), failure)) fail(fault);
 }
 
-[[gnu::cold]] Status Comm::report(Direction operation) {
+[[gnu::cold, gnu::noinline]] Status Comm::report(Direction operation) {
   if (std::exchange(fault_->logged, true)) return fault_->status;
   std::string cause = fault_->cause;
   if (cause.ends_with('.')) cause.pop_back();
@@ -231,14 +233,16 @@ void Sender::on_peer_closed() {
   if (!is_using(nullptr)) fail_now();
 }
 
-[[gnu::noinline]] Request* Sender::send_after_progress(Buffer buffer, int tag) {
+[[gnu::noinline]] Request* Sender::send_after_progress(char* data, uint32_t bytes,
+                                                       const memory::Handle* handle, int tag) {
+  const Buffer buffer{data, bytes, handle};
   if (!fault_) poll();
   Request* request = fault_ ? nullptr : try_send(buffer, tag);
   if (!request) note_refusal(Direction::send, buffer.bytes);
   return request;
 }
 
-void Sender::too_large(size_t bytes) const {
+[[gnu::cold, gnu::noinline]] void Sender::too_large(size_t bytes) const {
   if (static_cast<int64_t>(bytes) < 0)
     throw Error(Status::invalid_argument,
                 format("cannot send a negative size (%ld bytes).", static_cast<long>(bytes)));
@@ -279,13 +283,13 @@ void Receiver::send_accept() {
   return request;
 }
 
-void Receiver::bad_group(int count) const {
+[[gnu::cold, gnu::noinline]] void Receiver::bad_group(int count) const {
   throw Error(Status::invalid_argument,
               format("cannot receive into a group of %d buffers: the limit is 1 to %d.", count,
                      max_group_));
 }
 
-void Receiver::negative_size(int64_t size) {
+[[gnu::cold, gnu::noinline]] void Receiver::negative_size(int64_t size) {
   throw Error(Status::invalid_argument,
               format("cannot receive a negative size (%ld bytes).", static_cast<long>(size)));
 }

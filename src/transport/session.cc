@@ -87,7 +87,7 @@ void Session::send_hello() {
   send(hello);
 }
 
-void Session::send(const wire::Message& message) {
+[[gnu::noinline]] void Session::send(const wire::Message& message) {
   if (left_ || peer_left_ || worker_.is_shut_down()) return;
   if (!wire::is_sequenced(message.kind)) return transmit(message, control_port(0));
   if (outbox_.empty()) outbox_moved_at_ms_ = worker_.now_ms();
@@ -295,7 +295,7 @@ bool Session::collect() {
   return outstanding() == 0;
 }
 
-uint32_t Session::quietest_of_several() {
+[[gnu::noinline]] uint32_t Session::quietest_of_several() {
   uint32_t best = 0;
   uint64_t least = UINT64_MAX;
   for (uint32_t i = 0, turn = next_turn(); i < kMaxRails; ++i) {

@@ -106,14 +106,18 @@ void Worker::ask_to_shut_down(SharedFault fault) {
 
 // After an exception nothing can be said of the state, so the worker stops.
 template <class Work>
-void Worker::guarded(Work work) noexcept {
+[[gnu::always_inline]] inline void Worker::guarded(Work work) noexcept {
   if (is_shut_down()) [[unlikely]]
     return;
   try {
     work();
   } catch (const std::exception& error) {
-    shut_down(make_fault(Status::system_error, error.what()));
+    shut_down_for(error);
   }
+}
+
+[[gnu::cold, gnu::noinline]] void Worker::shut_down_for(const std::exception& error) noexcept {
+  shut_down(make_fault(Status::system_error, error.what()));
 }
 
 inline bool Worker::poll(const Ports& ports) {

@@ -115,16 +115,17 @@ class Endpoint {
 
   [[gnu::always_inline]] ssize_t post(Verb verb, Operation& op, fi_addr_t to, uint64_t flags) {
     if (verb == Verb::write || verb == Verb::read) {
-      const fi_msg_rma rma{&op.local, &op.descriptor, 1, to, &op.remote, 1, &op, op.data};
-      return verb == Verb::write ? fi_writemsg(raw(), &rma, flags) : fi_readmsg(raw(), &rma, flags);
+      op.rma.addr = to;
+      return verb == Verb::write ? fi_writemsg(raw(), &op.rma, flags)
+                                 : fi_readmsg(raw(), &op.rma, flags);
     }
     if (verb == Verb::send || verb == Verb::receive) {
       const fi_msg msg{&op.local, &op.descriptor, 1, to, &op, 0};
       return verb == Verb::send ? fi_sendmsg(raw(), &msg, flags) : fi_recvmsg(raw(), &msg, flags);
     }
-    const fi_msg_tagged tagged{&op.local, &op.descriptor, 1, to, op.data, 0, &op, 0};
-    return verb == Verb::tagged_send ? fi_tsendmsg(raw(), &tagged, flags)
-                                     : fi_trecvmsg(raw(), &tagged, flags);
+    op.tagged.addr = to;
+    return verb == Verb::tagged_send ? fi_tsendmsg(raw(), &op.tagged, flags)
+                                     : fi_trecvmsg(raw(), &op.tagged, flags);
   }
 
   bool note_refusal(Operation& operation, ssize_t result);

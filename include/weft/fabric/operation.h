@@ -3,6 +3,7 @@
 
 #include <rdma/fabric.h>
 #include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
 #include <sys/uio.h>
 
 #include <cstdint>
@@ -35,11 +36,17 @@ class Client {
 };
 
 struct Operation {
+  Operation() = default;
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+
   fi_context2 context;  // first, so that a completion's context is the operation
   iovec local;
   void* descriptor;
   fi_rma_iov remote;
-  uint64_t data;  // CQ data, or the tag
+  // The caller sets a write's `data`, or a tagged message's `tag`.
+  fi_msg_rma rma{&local, &descriptor, 1, 0, &remote, 1, this, 0};
+  fi_msg_tagged tagged{&local, &descriptor, 1, 0, 0, 0, this, 0};
   uint64_t flags;
   Verb verb;
 
@@ -47,7 +54,7 @@ struct Operation {
   void* subject;  // these two are the client's own
   uint64_t cookie;
 
-  Path* path;  // null while the operation is free
+  Path* path = nullptr;  // null while the operation is free
   Operation* next;
   int error;  // of a post that failed
 };

@@ -31,15 +31,15 @@ class Comm : protected fabric::Client {
 
   Worker& worker() const { return worker_; }  // needs no lock
   memory::Use use() const { return use_; }    // nor does this
+  Protocol protocol() const { return protocol_; }
   Session& session() const { return session_; }
   uint32_t number() const { return number_; }
 
   // NCCL's calls.
 
-  // False while the request is unfinished. A finished one is the caller's to read, then release.
-  bool poll_for(const Request& request) {
-    if (request.pending != 0) poll();
-    return request.pending == 0;
+  void poll() {
+    worker_.progress_once_per_sweep(polls_seen_);
+    if (watching_memory_ != 0) read_memory();
   }
   void release(Request& request) {
     *request.place = request.next;
@@ -80,11 +80,6 @@ class Comm : protected fabric::Client {
   virtual uint64_t bytes_awaited(const Wait& wait) const;
 
  protected:
-  void poll() {
-    worker_.progress_once_per_sweep(polls_seen_);
-    if (watching_memory_ != 0) read_memory();
-  }
-
   Request& new_request(Direction direction, uint32_t buffers, uint32_t pending) {
     Request& request = *worker_.requests.take();
     request.comm = this;
@@ -153,6 +148,7 @@ class Comm : protected fabric::Client {
 
   const uint32_t number_;
   const memory::Use use_;
+  const Protocol protocol_;
   const uint64_t small_level_, large_level_;
   uint32_t polls_seen_ = 0;
   memory::Handle* handles_ = nullptr;
@@ -174,14 +170,16 @@ class Sender : public Comm {
   // Whether the peer has accepted.
   bool poll_connection();
 
-  // Null means "try again", unless the comm has failed.
+  // Null means "try again", unless the comm has failed. Naming the protocol's class lets the whole
+  // path compile into one function.
+  template <class Self>
   Request* send(void* data, size_t bytes, int tag, const memory::Handle* handle) {
     if (bytes > max_message_bytes_) [[unlikely]]
       too_large(bytes);
     const Buffer buffer = checked(data, bytes, handle);
-    Request* request = fault_ ? nullptr : try_send(buffer, tag);
+    Request* request = fault_ ? nullptr : static_cast<Self*>(this)->try_send(buffer, tag);
     if (!request) [[unlikely]]
-      request = send_after_progress(buffer, tag);
+      request = send_after_progress(buffer.data, buffer.bytes, buffer.handle, tag);
     if (request) {
       note_progress();
       ++session_.messages;
@@ -213,7 +211,7 @@ class Sender : public Comm {
 
  private:
   [[noreturn]] void too_large(size_t bytes) const;
-  Request* send_after_progress(Buffer buffer, int tag);
+  Request* send_after_progress(char* data, uint32_t bytes, const memory::Handle* handle, int tag);
   void on_peer_closed() final;
 
   const uint32_t listener_;
@@ -227,10 +225,10 @@ class Receiver : public Comm {
   void send_accept();
 
   // Null means "try again", unless the comm has failed.
-  template <class Size>
+  template <class Self, class Size>
   Request* receive(int count, void* const* data, const Size* sizes, const int* tags,
                    void* const* handles) {
-    if (count < 1 || count > max_group_) [[unlikely]]
+    if (count != 1 && (count < 1 || count > max_group_)) [[unlikely]]
       bad_group(count);
     std::array<Buffer, kMaxGroup> buffers;
     int i = 0;
@@ -240,7 +238,8 @@ class Receiver : public Comm {
       buffers[i] = checked(data[i], std::min<size_t>(sizes[i], max_message_bytes_),
                            static_cast<const memory::Handle*>(handles[i]));
     } while (++i < count);
-    Request* request = fault_ ? nullptr : try_receive(buffers.data(), tags, count);
+    Request* request =
+        fault_ ? nullptr : static_cast<Self*>(this)->try_receive(buffers.data(), tags, count);
     if (!request) [[unlikely]]
       request = receive_after_progress(buffers.data(), tags, count);
     if (request) note_progress();

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <map>
 #include <memory>
 #include <string>
@@ -92,8 +91,9 @@ class Session final : fabric::Client {
   uint32_t up() const { return up_; }  // a bit for each rail that data may take
   Link& link(uint32_t rail) { return links_[rail]; }
   uint32_t next_turn() { return turn_++; }
+  bool has_several_rails() const { return (up_ & (up_ - 1)) != 0; }
   uint32_t quietest_rail() {
-    return (up_ & (up_ - 1)) == 0 ? std::countr_zero(up_) : quietest_of_several();
+    return has_several_rails() ? quietest_of_several() : __builtin_ctz(up_);
   }
   uint64_t messages = 0;
 

@@ -67,6 +67,7 @@ class Worker {
 
   // Closes the endpoints, so that nothing touches any buffer again, and fails every comm.
   void shut_down(const SharedFault& fault) noexcept;
+  void shut_down_for(const std::exception& error) noexcept;
   void ask_to_shut_down(SharedFault fault);  // from within a poll
   bool is_shut_down() const { return shut_down_.load(std::memory_order_relaxed); }  // no lock
   const SharedFault& fault() const { return fault_; }

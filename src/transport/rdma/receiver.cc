@@ -149,7 +149,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   path.endpoint->submit(operation, path);
 }
 
-void Receiver::send_deferred() {
+[[gnu::noinline]] void Receiver::send_deferred() {
   while (unsent_ != 0 && session_.up() != 0 && !fault_) {
     const uint32_t count = std::min(unsent_, kMailboxEntries - first_unsent_);
     write_grants(first_unsent_, count);
@@ -211,7 +211,7 @@ void Receiver::write_arrived(uint32_t immediate, uint32_t bytes, uint32_t rail) 
     violation("a write does not fit its grant");
 }
 
-bool Receiver::take_eager(Immediate immediate, uint32_t bytes) {
+[[gnu::noinline]] bool Receiver::take_eager(Immediate immediate, uint32_t bytes) {
   const uint32_t cell = immediate.cell();
   const uint32_t cells = cells_for(bytes, cell_bytes_) << cell;
   if (immediate.number() >= numbered_tags_ || bytes > eager_max_bytes_ ||
@@ -227,7 +227,7 @@ bool Receiver::take_eager(Immediate immediate, uint32_t bytes) {
   return true;
 }
 
-void Receiver::claim_early_message(Slot& slot) {
+[[gnu::noinline]] void Receiver::claim_early_message(Slot& slot) {
   for (uint32_t cells = cells_unclaimed_; cells != 0; cells &= cells - 1) {
     const uint32_t cell = std::countr_zero(cells);
     const Immediate immediate = cells_[cell].immediate;

@@ -10,13 +10,12 @@ constexpr uint32_t kLargestEagerBytes = 1 << 20;
 
 // The NIC may be writing the entry right now: that race is the design.
 [[gnu::no_sanitize_thread]] inline bool read_entry(const char* entry, uint32_t sequence,
-                                                   Grant& grant) {
+                                                   Grant::Words& copy) {
   const auto* words = reinterpret_cast<const volatile uint64_t*>(entry);
-  const uint64_t first = words[0];
-  if (static_cast<uint32_t>(first) != sequence) return false;
-  const std::array<uint64_t, 6> copy{first, words[1], words[2], words[3], words[4], words[5]};
-  grant = std::bit_cast<Grant>(copy);
-  return grant.check == grant.expected_check();
+  copy[0] = words[0];
+  if (static_cast<uint32_t>(copy[0]) != sequence) return false;
+  copy = {copy[0], words[1], words[2], words[3], words[4], words[5]};
+  return copy[5] == Grant::check_of(copy);
 }
 
 }  // namespace
@@ -45,10 +44,12 @@ bool Sender::on_accept(const wire::Accept& accept) {
   return true;
 }
 
-[[gnu::always_inline]] inline bool Sender::take_grant(const Grant& grant) {
-  Slot& slot = slots_[grant.slot];
+[[gnu::always_inline]] inline bool Sender::take_grant(const Grant::Words& words) {
+  static_assert(offsetof(Grant, slot) == 4 * sizeof(uint64_t) + 4);
+  Slot& slot = slots_[static_cast<uint8_t>(words[4] >> 32)];
   if (slot.state == Slot::State::offered) return false;
-  slot.grant = grant;
+  std::memcpy(&slot.grant, words.data(), sizeof slot.grant);
+  const Grant& grant = slot.grant;
   cells_freed_ = grant.cells_freed;
   if (grant.number != kNoNumber) {
     if (grant.number >= kNumberedTags) return false;
@@ -74,7 +75,7 @@ bool Sender::on_accept(const wire::Accept& accept) {
 }
 
 void Sender::read_memory() {
-  for (Grant grant;
+  for (Grant::Words grant;
        read_entry(mailbox_.data + mailbox_position_ * sizeof grant, next_sequence_, grant);) {
     if (!take_grant(grant)) [[unlikely]]
       return violation("a grant is out of range, or repeats an open one");
@@ -92,21 +93,21 @@ void Sender::read_memory() {
   operation.local = {request.data + offset, bytes};
   operation.descriptor = request.handles[0]->region->descriptors[rail];
   operation.remote = {target.address + target_offset, bytes, target.keys[rail]};
-  operation.data = immediate.bits | (wide_cq_data_ ? uint64_t{bytes} << 32 : 0);
+  operation.rma.data = immediate.bits | (wide_cq_data_ ? uint64_t{bytes} << 32 : 0);
   operation.flags = completion_level(bytes) | FI_REMOTE_CQ_DATA;
   path.endpoint->submit(operation, path);
 }
 
 [[gnu::always_inline]] inline void Sender::write_granted(Request& request, const Slot& slot) {
   const uint32_t bytes = slot.bytes_written;
-  if (bytes > (std::has_single_bit(session_.up()) ? limits_.max_bytes : limits_.whole_bytes))
+  if (bytes > limits_.whole_bytes && (session_.has_several_rails() || bytes > limits_.max_bytes))
     return write_stripes(request, slot);
   request.pending = 1;
   write(request, session_.quietest_rail(), 0, bytes, slot.grant.buffer, 0,
         Immediate::stripe_of(receiver_, slot.grant.slot, 0, 1));
 }
 
-void Sender::write_stripes(Request& request, const Slot& slot) {
+[[gnu::noinline]] void Sender::write_stripes(Request& request, const Slot& slot) {
   RailLoad load{session_.up(), {}, session_.next_turn()};
   for (uint32_t rail = 0; rail < kMaxRails; ++rail)
     if (load.usable >> rail & 1)
@@ -138,7 +139,7 @@ Request* Sender::try_send(Buffer buffer, int tag) {
     Sender::read_memory();
     if (fault_) [[unlikely]]
       return nullptr;
-    if (!find_grant()) return try_eager(buffer, tag);
+    if (!find_grant()) return try_eager(buffer.data, buffer.bytes, buffer.handle, tag);
   }
 
   Slot& slot = **place;
@@ -157,7 +158,9 @@ Request* Sender::try_send(Buffer buffer, int tag) {
 }
 
 // It finishes only once its grant has come too, which says how much of it the receiver takes.
-Request* Sender::try_eager(Buffer buffer, int tag) {
+[[gnu::flatten, gnu::noinline]] Request* Sender::try_eager(char* data, uint32_t bytes,
+                                                           const memory::Handle* handle, int tag) {
+  const Buffer buffer{data, bytes, handle};
   if (buffer.bytes > eager_max_bytes_) return nullptr;
   uint32_t numbers = known_numbers_;
   while (numbers != 0 && tags_[std::countr_zero(numbers)].tag != tag) numbers &= numbers - 1;

@@ -40,8 +40,7 @@ Request* Sender::try_send(Buffer buffer, int tag) {
   if (early) {
     if (sent_ - credited_ >= early_messages_ || buffer.bytes > early_bytes_) return nullptr;
     if (worker_.early_sends_left == 0) {
-      if (std::exchange(asked_for_, sent_ + 1) != sent_ + 1)
-        session_.send(wire::Credit{number(), asked_for_});
+      ask_for_credit();
       return nullptr;
     }
     --worker_.early_sends_left;
@@ -53,10 +52,15 @@ Request* Sender::try_send(Buffer buffer, int tag) {
       path.endpoint->prepare(fabric::Verb::tagged_send, *this, &request, cookie(0, early));
   operation.local = {buffer.data, buffer.bytes};
   operation.descriptor = buffer.handle->region->descriptors[0];
-  operation.data = fabric_tag(receiver_, tag);
+  operation.tagged.tag = fabric_tag(receiver_, tag);
   operation.flags = completion_level(buffer.bytes);
   path.endpoint->submit(operation, path);
   return &request;
+}
+
+[[gnu::noinline]] void Sender::ask_for_credit() {
+  if (std::exchange(asked_for_, sent_ + 1) != sent_ + 1)
+    session_.send(wire::Credit{number(), asked_for_});
 }
 
 void Sender::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
@@ -96,7 +100,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
       receives_.endpoint->prepare(fabric::Verb::tagged_receive, *this, &request, cookie(0));
   operation.local = {buffer.data, buffer.bytes};
   operation.descriptor = buffer.handle->region->descriptors[0];
-  operation.data = fabric_tag(receiver_, tags[0]);
+  operation.tagged.tag = fabric_tag(receiver_, tags[0]);
   receives_.endpoint->submit(operation, receives_);
 
   // The sender needs no news of this receive if it may send that message early anyway.
@@ -110,7 +114,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   return &request;
 }
 
-void Receiver::send_deferred() {
+[[gnu::noinline]] void Receiver::send_deferred() {
   if (announced_ == posted_) return;
   announced_ = posted_;
   sender_waits_ = false;

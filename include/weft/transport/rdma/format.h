@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -30,11 +32,12 @@ static_assert(kTagIndexes >= kSlots + kCells);
 // The receiver's permission to write one buffer.
 struct Grant {
   // The entry is written without order, and perhaps twice, so only the checksum says it is whole.
-  uint64_t expected_check() const {
-    uint64_t words[5];
-    std::memcpy(words, this, sizeof words);
-    return mix(mix(mix(mix(mix(kChecksumSeed, words[0]), words[1]), words[2]), words[3]), words[4]);
+  using Words = std::array<uint64_t, 6>;
+  static uint64_t check_of(const Words& w) {
+    const uint64_t head = fold(w[0] ^ kChecksumSeed, w[1] ^ kChecksumFactor);
+    return mix(fold(head ^ w[2], w[3] ^ kChecksumSeed), w[4]);
   }
+  uint64_t expected_check() const { return check_of(std::bit_cast<Words>(*this)); }
 
   uint32_t sequence;
   int32_t tag;

@@ -18,6 +18,7 @@ class Receiver final : public transport::Receiver {
   ~Receiver() override;
 
   void write_arrived(uint32_t immediate, uint32_t bytes, uint32_t rail) override;
+  Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) override;
   void send_deferred() override;
   void fenced() override;
   void resume() override;
@@ -52,7 +53,6 @@ class Receiver final : public transport::Receiver {
     std::array<uint8_t, kSlots> slot_by_index;
   };
 
-  Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) override;
   uint8_t number_for(int tag);
   Slot* waiting_slot(uint32_t number, uint32_t index);
   void grant(Request& request, uint32_t position, Buffer buffer, int tag, uint8_t number);

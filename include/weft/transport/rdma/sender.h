@@ -19,6 +19,7 @@ class Sender final : public transport::Sender {
 
   void fenced() override;
   void resume() override;
+  Request* try_send(Buffer buffer, int tag) override;
   stats::Missing missing(const transport::Wait& wait) const override;
 
  private:
@@ -44,10 +45,9 @@ class Sender final : public transport::Sender {
     uint32_t cell_queue;  // their cells, four bits each, the oldest lowest
   };
 
-  Request* try_send(Buffer buffer, int tag) override;
-  Request* try_eager(Buffer buffer, int tag);
+  Request* try_eager(char* data, uint32_t bytes, const memory::Handle* handle, int tag);
   void read_memory() override;
-  bool take_grant(const Grant& grant);
+  bool take_grant(const Grant::Words& words);
   void write_granted(Request& request, const Slot& slot);
   void write_stripes(Request& request, const Slot& slot);
   void write_eager(Request& request);

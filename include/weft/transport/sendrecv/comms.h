@@ -13,11 +13,12 @@ class Sender final : public transport::Sender {
  public:
   using transport::Sender::Sender;
 
+  Request* try_send(Buffer buffer, int tag) override;
   stats::Missing missing(const transport::Wait& wait) const override;
 
  private:
-  Request* try_send(Buffer buffer, int tag) override;
   void completed(const fabric::Operation& operation, size_t received_bytes) override;
+  void ask_for_credit();
   bool on_accept(const wire::Accept& accept) override;
   void on_message(const wire::Message& message) override;
   uint32_t messages_sent() const override { return sent_; }
@@ -34,12 +35,12 @@ class Receiver final : public transport::Receiver {
   Receiver(transport::Worker& worker, transport::Session& session, const wire::Connect& request,
            memory::Use use);
 
+  Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) override;
   void send_deferred() override;
   bool is_finished() const override;
   stats::Missing missing(const transport::Wait& wait) const override;
 
  private:
-  Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) override;
   void completed(const fabric::Operation& operation, size_t received_bytes) override;
   void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
   void describe_early_sends(wire::Accept& accept) const override;
