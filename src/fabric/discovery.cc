@@ -19,6 +19,9 @@ namespace {
 
 constexpr uint32_t kHeaderVersion = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
 
+// The efa fabric accepts longer writes, but cuts them here and gives every piece the CQ data.
+constexpr size_t kEfaWholeWriteBytes = size_t{1} << 30;
+
 // An endpoint that is never enabled, on which to try options.
 class Probe {
  public:
@@ -116,7 +119,8 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
     capabilities.gpu_direct = found.why_no_gpu_direct.empty();
   }
   capabilities.dmabuf = capabilities.gpu_direct && !settings.disable_dmabuf &&
-                        api_version() >= FI_VERSION(1, 20) && kernel_has_dmabuf();
+                        api_version() >= FI_VERSION(1, 20) && fi_version() >= traits.dmabuf_since &&
+                        kernel_has_dmabuf();
   if (!traits.efa) return {std::move(found), true};
 
   const bool rdma = protocol == Protocol::rdma;
@@ -124,6 +128,9 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
       probe.set(rdma ? option::kEfaOrderedWrites : option::kEfaOrderedSends, true) == 0;
   if (const auto limit = probe.get<size_t>(option::kMaxRmaSize); rdma && limit)
     capabilities.max_transfer_bytes = *limit;
+  if (rdma)
+    capabilities.max_transfer_bytes =
+        std::min(capabilities.max_transfer_bytes, kEfaWholeWriteBytes);
   const bool native = !probe.get<bool>(option::kEfaEmulatedWrite).value_or(true);
   return {std::move(found), native};
 }

@@ -18,7 +18,9 @@ QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
   // Below rxm's 2048, so that on sockets EAGAIN can only mean "no connection".
   const auto data_out = std::min<size_t>(1024, queue_size / 4);
   const auto control_out = std::min<size_t>(512, queue_size / 8);
-  const auto data_in = std::min(receive_queue - control_in, queue_size / 2);
+  // shm keeps unexpected messages in the receive queue, and fails a post that finds it full.
+  const size_t spare = domain.capabilities().unexpected_messages_stall ? receive_queue / 4 : 0;
+  const auto data_in = std::min(receive_queue - spare - control_in, queue_size / 2);
   lanes = {static_cast<uint32_t>(data_out), static_cast<uint32_t>(control_out),
            static_cast<uint32_t>(data_in), static_cast<uint32_t>(control_in)};
   early_sends = std::min(data_out, domain.info().tx_attr->size) / 2;
@@ -84,9 +86,9 @@ void Endpoint::connect(Path& path, const Address& destination, Lane lane) {
   path = {.endpoint = this, .address = known->second.address, .lane = lane};
 }
 
-void Endpoint::disconnect(Path& path) {
+void Endpoint::disconnect(Path& path, bool may_remove_address) {
   const auto name = names_.find(path.address);
-  if (name != names_.end() && --destinations_.at(name->second).paths == 0) {
+  if (name != names_.end() && --destinations_.at(name->second).paths == 0 && may_remove_address) {
     // If this fails, the entry merely stays until the endpoint closes.
     fi_av_remove(parts_.addresses.get(), &path.address, 1, 0);
     destinations_.erase(name->second);

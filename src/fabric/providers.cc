@@ -13,7 +13,7 @@
 namespace weft::fabric {
 namespace {
 
-constexpr std::array<ProviderTraits, 6> kProviders{{
+constexpr std::array<ProviderTraits, 7> kProviders{{
     {.name = "efa",
      .hardware = true,
      .efa = true,
@@ -22,11 +22,13 @@ constexpr std::array<ProviderTraits, 6> kProviders{{
          "to itself, in both its inbound and its outbound rules."},
     {.name = "cxi",
      .hardware = true,
+     .dmabuf_since = FI_VERSION(2, 5),
      .unreachable_remedy =
          "Check that the peer is running, and that both processes have the same VNI."},
     {.name = "verbs", .hardware = true},
     {.name = "tcp;ofi_rxm", .sockets = true},
     {.name = "tcp", .sockets = true, .unexpected_messages_stall = true},
+    {.name = "shm", .unexpected_messages_stall = true},
     {.name = "net", .sockets = true, .unexpected_messages_stall = true},
 }};
 

@@ -11,6 +11,9 @@
 namespace weft::transport {
 namespace {
 
+// How long data that was already on its way has to arrive after the peer is known to be gone: about
+// a second, but in ticks, so that a pause of this process cannot use it up.
+constexpr uint32_t kGraceTicks = 10;
 constexpr uint64_t kRefusalMemoryMs = 5000;  // a refused call that is not retried stops counting
 
 const char* name_of(Direction operation) {
@@ -94,7 +97,7 @@ void Comm::close() {
     session_.send(wire::Bye{number_, messages_sent()});
   else
     peer_closed_ = true;  // it never heard of this comm
-  worker_.ask_to_collect();
+  if (is_finished()) session_.free_later(*this);
 }
 
 void Comm::receive(const wire::Message& message) {
@@ -111,7 +114,7 @@ void Comm::peer_closed() {
     condemn(make_fault(Status::remote_error, "the peer has closed the connection",
                        "Its rank has finished or aborted: look in its log."));
   on_peer_closed();
-  worker_.ask_to_collect();
+  if (is_finished()) session_.free_later(*this);
 }
 
 void Comm::fail(const SharedFault& fault) noexcept {
@@ -129,9 +132,7 @@ void Comm::fail(const SharedFault& fault) noexcept {
 
 void Comm::condemn(const SharedFault& fault) {
   if (!established_) return fail(fault);
-  if (doom_) return;
-  doom_ = fault;
-  doomed_at_ms_ = worker_.now_ms();
+  if (!doom_) doom_ = fault;
 }
 
 [[gnu::cold, gnu::noinline]] void Comm::violation(const char* what) {
@@ -187,10 +188,14 @@ uint64_t Comm::bytes_awaited(const Wait& wait) const {
 }
 
 uint64_t Comm::tick() {
-  const uint64_t now_ms = worker_.now_ms();
+  if (watching_memory_ != 0) read_memory();
   const auto wait = longest_wait();
-  if (!wait) return now_ms;
-  if (doom_ && now_ms >= std::max(doomed_at_ms_, wait->since_ms) + kGraceMs)
+  if (!wait) {
+    doomed_ticks_ = 0;
+    return worker_.now_ms();
+  }
+  if (std::exchange(waited_since_ms_, wait->since_ms) != wait->since_ms) doomed_ticks_ = 0;
+  if (doom_ && ++doomed_ticks_ > kGraceTicks)
     fail(doom_);
   else
     send_deferred();

@@ -171,7 +171,8 @@ Sender* Context::connect(Device& device, const void* handle, memory::Use use, St
   return nullptr;
 }
 
-// The comm is returned once the provider has our answer, since NCCL may not call again.
+// The call that answers a caller also returns its comm: before NCCL 2.27 several listeners race for
+// one shared comm, and a second answer could make the two ends choose different winners.
 Receiver* accept(Listener& listener, memory::Use use, Status& status) {
   Worker& worker = *listener.worker;
   const std::lock_guard lock(worker.lock);
@@ -188,6 +189,9 @@ Receiver* accept(Listener& listener, memory::Use use, Status& status) {
     listener.caller = nullptr;
     --caller->waiting_listeners;
     listener.accepted->send_accept();
+    // NCCL may not call again, which would leave a refused answer to the housekeeper.
+    constexpr int kPolls = 256;
+    for (int i = 0; i < kPolls && !caller->has_posted_everything(); ++i) worker.progress();
   } else if (listener.failure && !listener.used) {
     throw *listener.failure;
   } else if (listener.used && !listener.accepted) {
@@ -195,13 +199,11 @@ Receiver* accept(Listener& listener, memory::Use use, Status& status) {
   }
   if (!listener.accepted) return nullptr;
 
-  Session& session = listener.accepted->session();
-  if (session.doom()) {
-    listener.accepted->fail(session.doom());
-    status = listener.accepted->status(Direction::connect);
-    return nullptr;
-  }
-  return session.has_posted_everything() ? std::exchange(listener.accepted, nullptr) : nullptr;
+  const SharedFault& doom = listener.accepted->session().doom();
+  if (!doom) return std::exchange(listener.accepted, nullptr);
+  listener.accepted->fail(doom);
+  status = listener.accepted->status(Direction::connect);
+  return nullptr;
 }
 
 void close_listener(Listener& listener) {

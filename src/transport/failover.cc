@@ -36,9 +36,9 @@ SharedFault Session::link_failed(uint32_t rail, const fabric::Failure& failure) 
   ++errors_;
   last_error_ = describe(failure);
   if (!failover_)
-    condemn(network_fault(rail, last_error_));
+    lose_peer(rail, last_error_);
   else if (fruitless_fences_ >= kMostFruitlessFences)
-    condemn(network_fault(rail, "every attempt to fail over ended with: " + last_error_));
+    lose_peer(rail, "every attempt to fail over ended with: " + last_error_);
   if (doom_) return doom_;
 
   if (cause_ == Hello::kOtherCause) {
@@ -76,9 +76,12 @@ void Session::forget_data_paths() {
 // The peer's own fence also fails our writes. The suspect is guilty only if that fence came second,
 // or was for the same rail.
 void Session::resynchronise(const Hello& hello) {
-  if (!std::exchange(synchronised_, true) && suspect_ < kMaxRails &&
-      (hello.cause == Hello::kFollowingYou || hello.cause == suspect_))
-    declare_down(suspect_, last_error_);
+  if (!std::exchange(synchronised_, true)) {
+    if (suspect_ < kMaxRails && (hello.cause == Hello::kFollowingYou || hello.cause == suspect_))
+      declare_down(suspect_, last_error_);
+    else if (hello.cause < rails_)
+      suspect_ = hello.cause;  // a failed probe will confirm it
+  }
   for (uint8_t rail = 0; rail < rails_; ++rail) {
     if (std::exchange(links_[rail].owes_pong, false)) probe({rail, false}, Probe::pong);
     if (!(up_ >> rail & 1) && worker_.now_ms() >= links_[rail].retry_at_ms) ping_link(rail);
@@ -99,10 +102,12 @@ void Session::raise(uint32_t rail) {
   link.pinged = false;
   link.retry_at_ms = 0;
   if (suspect_ == rail) suspect_ = Hello::kOtherCause;
-  if (std::exchange(link.declared_down, false)) link.changed_at_ms = worker_.now_ms();
-  if (link.failovers > 0 && worker_.domains().note_rail(rail, false))
-    log::info(format("Rail %u (NIC %s) to %s is back in use.", rail, worker_.nic(rail).c_str(),
-                     peer_host_.c_str()));
+  if (std::exchange(link.declared_down, false)) {
+    link.changed_at_ms = worker_.now_ms();
+    if (worker_.domains().forget_lost(rail))
+      log::info(format("Rail %u (NIC %s) to %s is back in use.", rail, worker_.nic(rail).c_str(),
+                       peer_host_.c_str()));
+  }
   if (first) for_each_comm([](Comm& comm) { comm.resume(); });
 }
 
@@ -116,7 +121,7 @@ void Session::declare_down(uint32_t rail, const std::string& why) {
   link.changed_at_ms = now_ms;
   link.retry_at_ms = now_ms + link.backoff_ms;
   ++link.failovers;
-  if (worker_.domains().note_rail(rail, true))
+  if (worker_.domains().note_lost(rail))
     log::warn(format(
         "Rail %u (NIC %s) between %s and %s (pid %u) failed: %s. Traffic continues on the other "
         "rails, and this one is tried again.",

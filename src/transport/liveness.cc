@@ -14,7 +14,8 @@ namespace {
 constexpr uint64_t kRoundMs = 500;
 constexpr uint64_t kRefusedMs = 1500;  // before a socket that once worked counts as dead
 constexpr uint64_t kEmptyProbeMs = 10'000;
-constexpr uint64_t kEmptyLifeMs = 60'000;
+constexpr uint64_t kEmptyLifeMs = 60'000;  // on top of the peer timeout
+constexpr uint64_t kLandingMs = 1000;      // for what still waits to be posted to a lost peer
 
 }  // namespace
 
@@ -48,6 +49,11 @@ void Session::condemn(SharedFault fault) {
   worker_.ask_to_collect();
 }
 
+void Session::lose_peer(uint32_t rail, const std::string& cause) {
+  endpoints_gone_ |= !doom_;
+  condemn(network_fault(rail, cause));
+}
+
 SharedFault Session::network_fault(uint32_t rail, const std::string& cause) const {
   if (!greeted_)
     return make_fault(Status::remote_error, cause, worker_.capabilities().unreachable_remedy, rail);
@@ -63,7 +69,7 @@ void Session::tick() {
   uint64_t waiting_since_ms = failover_ && !outbox_.empty() ? outbox_moved_at_ms_ : now_ms;
   for_each_comm([&](Comm& comm) { waiting_since_ms = std::min(waiting_since_ms, comm.tick()); });
   if (doom_) {
-    if (now_ms >= doomed_at_ms_ + Comm::kGraceMs) cancel_waiting();
+    if (now_ms >= doomed_at_ms_ + kLandingMs) cancel_waiting();
     return;
   }
 
@@ -115,7 +121,7 @@ void Session::check_silence() {
   const auto end = links_.begin() + rails_;
   if (failover_ && now_ms >= heard_at_ms_ + kRefusedMs &&
       std::any_of(links_.begin(), end, unreachable) && std::all_of(links_.begin(), end, useless))
-    return condemn(network_fault(0, "no rail reaches the peer: " + last_error_));
+    return lose_peer(0, "no rail reaches the peer: " + last_error_);
 
   const long timeout_s = worker_.settings().peer_timeout_s;
   const auto overdue = [&](uint64_t heard_ms) { return now_ms >= heard_ms + timeout_s * 1000; };
@@ -132,10 +138,12 @@ void Session::check_silence() {
   }
 }
 
-// The dialler ends a session. If it died without a word, nothing else would free this end.
+// If the peer died without a word, nothing else would free this end.
 void Session::watch_empty_session() {
   const uint64_t now_ms = worker_.now_ms();
-  if (now_ms >= message_at_ms_ + kEmptyLifeMs) return condemn(network_fault(0, "no answer"));
+  const uint64_t timeout_ms = worker_.settings().peer_timeout_s * 1000;
+  if (timeout_ms != 0 && now_ms >= message_at_ms_ + kEmptyLifeMs + timeout_ms)
+    return condemn(network_fault(0, "no answer"));
   if (now_ms < std::max(message_at_ms_, round_at_ms_) + kEmptyProbeMs) return;
   round_at_ms_ = now_ms;
   for (uint32_t rail = 0; rail < control_rails(); ++rail)

@@ -39,8 +39,14 @@ void Session::for_each_path(Self& self, Visit visit) {
       if (path->endpoint) visit(*path);
 }
 
+// Providers keep state for each address: EFA a count of messages, tcp a socket. Dropping it at one
+// end only would break a later session, so an address stays unless its endpoint is known to be
+// gone.
 Session::~Session() {
-  for_each_path(*this, [](fabric::Path& path) { path.endpoint->disconnect(path); });
+  for (uint32_t rail = 0; rail < rails_; ++rail)
+    if (links_[rail].declared_down) worker_.domains().forget_lost(rail);
+  for_each_path(*this,
+                [this](fabric::Path& path) { path.endpoint->disconnect(path, endpoints_gone_); });
 }
 
 uint32_t Session::outstanding() const {
@@ -176,7 +182,7 @@ void Session::dispatch(const wire::Message& message, PortId port) {
       if (takes_new_comms()) on_hello(message.as<wire::Hello>());
       return;
     case Kind::connect: return on_connect(message.as<wire::Connect>());
-    case Kind::gone: return on_gone();
+    case Kind::gone: return on_gone(message.as<wire::Gone>());
     case Kind::probe:
       if (doom_) return;
       if (message.as<wire::Probe>().role == wire::Probe::ping) {
@@ -255,8 +261,9 @@ void Session::on_connect(const wire::Connect& request) {
   ++waiting_listeners;
 }
 
-void Session::on_gone() {
+void Session::on_gone(const wire::Gone& gone) {
   peer_left_ = true;
+  endpoints_gone_ |= gone.closing != 0;
   for_each_comm([](Comm& comm) { comm.peer_closed(); });
   condemn(make_fault(Status::remote_error, "the peer has closed its endpoint",
                      "Look in its log for the reason."));
@@ -282,15 +289,20 @@ void Session::leave() {
     for (uint8_t rail = 0; rail < rails_; ++rail)
       if (links_[rail].data.has_posted)
         probe({rail, false}, wire::Probe::pong, FI_TRANSMIT_COMPLETE);
-  send(wire::Gone{});
+  send(wire::Gone{.closing = 1});
   left_ = true;
 }
 
+void Session::free_later(const Comm& comm) {
+  finished_.push_back(comm.number());
+  worker_.ask_to_collect();
+}
+
 bool Session::collect() {
-  std::erase_if(comms_, [](const auto& entry) { return entry.second->is_finished(); });
-  if (!comms_.empty() || waiting_listeners > 0) return false;
-  if (is_dialler(key_)) leave();
-  if (takes_new_comms()) return false;
+  for (const uint32_t number : finished_) comms_.erase(number);
+  if (!finished_.empty()) message_at_ms_ = worker_.now_ms();  // an empty session's watch starts now
+  finished_.clear();
+  if (!comms_.empty() || waiting_listeners > 0 || takes_new_comms()) return false;
   if (doom_) cancel_waiting();
   return outstanding() == 0;
 }

@@ -18,4 +18,5 @@ suites += \
   tests/contract/p4d+cuda-seeds.suite tests/contract/cxi+cuda-seeds.suite \
   tests/contract/p5+cuda-sweep.suite tests/contract/p4d+cuda-sweep.suite \
   tests/contract/cxi+cuda-sweep.suite \
-  tests/contract/tcp-huge.suite tests/contract/tcp+sendrecv-huge.suite
+  tests/contract/tcp-huge.suite tests/contract/p4d+emulated-huge.suite \
+  tests/contract/tcp+sendrecv-huge.suite

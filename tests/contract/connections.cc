@@ -294,7 +294,30 @@ TEST_CASE("A request past the window is refused and loses nothing", "[connection
   CHECK(stream.run() == 2000);
 }
 
-TEST_CASE("A comm past the limit is an error", "[huge]") {
+// EFA counts messages for each address, and aborts a process whose peer starts again from zero.
+TEST_CASE("A peer's address stays for as long as its endpoint does", "[connections][sim]") {
+  CHECK(works(open_link()));
+  live_objects_at_rest();
+  const uint64_t insertions = SIM(calls)(WEFT_SIM_AV_INSERT);
+  CHECK(works(open_link()));
+  CHECK(SIM(calls)(WEFT_SIM_AV_INSERT) == insertions);
+}
+
+TEST_CASE("Of two racing listeners, both ends choose the same", "[connections][sim]") {
+  const Link opens_the_session = open_link();
+  Attempt first(there()), second(there());
+  Attempt to_first(here(), first.handle()), to_second(here(), second.handle());
+  for (int i = 0; i < 2000; ++i) REQUIRE_FALSE((to_first.poll() || to_second.poll()));
+  live_objects_at_rest();  // both requests have arrived
+  {
+    const SimSetting busy("REFUSE", "100");
+    REQUIRE(first.poll());
+  }
+  CHECK(works(join(to_first, first)));
+  CHECK_FALSE(to_second.poll());
+}
+
+TEST_CASE("A comm past the limit is an error", "[huge][sendrecv]") {
   Context context;
   const Site site(context, 0);
   const size_t limit = context.properties().max_comms;

@@ -22,7 +22,8 @@ void live_once() {
   Context from, to;
   const bool gpu_direct = (from.properties().pointer_support & nccl::kCudaMemory) != 0;
   const Link link = open_link({from, 0}, {to, 1});
-  Stream stream(link, {{100}, {0}, {40 * kKiB}}, {.memory = gpu_direct ? test_memory() : Memory::host});
+  Stream stream(link, {{100}, {0}, {40 * kKiB}},
+                {.memory = gpu_direct ? test_memory() : Memory::host});
   stream.run();
   stream.sender.add_rounds(1);
   stream.receiver.add_rounds(1);
@@ -39,7 +40,9 @@ std::string objects_after_one_life() {
 // pass through as exceptions. An end that cannot be told of the failure may wait for its timeout.
 bool reports_error(const std::function<void()>& work) {
   struct Hurry {
-    Hurry() { on_stall = [] { advance_clock(500); }; }
+    Hurry() {
+      on_stall = [] { advance_clock(500); };
+    }
     ~Hurry() { on_stall = nullptr; }
   } const hurry;
   driver::clear_log();
@@ -269,7 +272,7 @@ TEST_CASE("Large messages use every rail evenly", "[hardware][sim][rdma]") {
   CHECK(busy >= rails);
 }
 
-TEST_CASE("The data path makes no CUDA call", "[hardware][gpu]") {
+TEST_CASE("The data path makes no CUDA call", "[hardware][sim][gpu]") {
   const Link link = open_link();
   driver::Buffer source(kMiB, Memory::cuda), target(kMiB, Memory::cuda);
   const Registration from(link.send, source), to(link.receive, target);

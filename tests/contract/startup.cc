@@ -54,6 +54,19 @@ bool second_handle_registers_again() {
   return SIM(calls)(WEFT_SIM_MR_REG) > before;
 }
 
+uint32_t libfabric_version() {
+  const std::unique_ptr<Net> net = load();
+  void* const library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD);
+  return reinterpret_cast<uint32_t (*)()>(dlsym(library, "fi_version"))();
+}
+
+bool has_dmabuf() {
+  utsname system{};
+  uname(&system);
+  return FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 20) &&
+         libfabric_version() >= FI_VERSION(1, 20) && strverscmp(system.release, "5.12") >= 0;
+}
+
 }  // namespace
 
 TEST_CASE("Without an RDMA fabric, init declines in one line", "[startup][software]") {
@@ -190,17 +203,13 @@ TEST_CASE("GPUDirect and DMA-BUF are offered only where they work", "[startup][s
   }
 }
 
-// tests/support/run asks this before a run with DMA-BUF.
-TEST_CASE("DMA-BUF is possible", "[.probe]") {
-  const std::unique_ptr<Net> net = load();
-  void* const library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD);
-  const auto run_time_version = reinterpret_cast<uint32_t (*)()>(dlsym(library, "fi_version"));
-  utsname system{};
-  uname(&system);
-  CHECK(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 20));
-  CHECK(run_time_version() >= FI_VERSION(1, 20));
-  CHECK(strverscmp(system.release, "5.12") >= 0);
+TEST_CASE("CXI offers DMA-BUF only from libfabric 2.5", "[startup][cxi][gpu]") {
+  const bool offered = here().context.properties().pointer_support & nccl::kDmaBuf;
+  CHECK(offered == (has_dmabuf() && libfabric_version() >= FI_VERSION(2, 5)));
 }
+
+// tests/support/run asks this before a run with DMA-BUF.
+TEST_CASE("DMA-BUF is possible", "[.probe]") { CHECK(has_dmabuf()); }
 
 TEST_CASE("Five hundred communicators discover the fabric once", "[startup][sim]") {
   here();

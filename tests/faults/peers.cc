@@ -215,6 +215,42 @@ TEST_CASE("A peer that finishes its sends and exits harms nobody", "[dead]") {
   }
 }
 
+TEST_CASE("A finished transfer can be tested long after its peer has closed", "[dead]") {
+  for (const bool we_send : {false, true}) {
+    for (const bool paused : {false, true}) {
+      INFO((we_send ? "sending" : "receiving") << (paused ? ", paused" : ", busy elsewhere"));
+      const StoppedClock no_housekeeping;
+      const Link other = open_link(here(), here());
+      Link link = we_send ? open_link(here(), there()) : open_link(there(), here());
+      Stream stream(link, {{64}});
+      stream.run();  // so that the next message may go early
+      stream.sender.add_rounds(1);
+      stream.receiver.add_rounds(1);
+      End& ours = we_send ? static_cast<End&>(stream.sender) : stream.receiver;
+      End& theirs = we_send ? static_cast<End&>(stream.receiver) : stream.sender;
+      Receiver elsewhere(other.receive, {{100}}, {});
+      until("the send", [&] {
+        stream.sender.post();
+        return stream.sender.posted() == 2;
+      });
+      stream.receiver.post();
+      until("the peer's end", [&] {
+        theirs.step();
+        elsewhere.step();
+        return theirs.done();
+      });
+      REQUIRE(theirs.release() == Status::ok);
+      REQUIRE((we_send ? link.receive : link.send).close() == Status::ok);
+
+      if (paused) advance_clock(10'000);
+      REQUIRE(survives(elsewhere, 3, kWithKernel));
+      drive({&ours});
+      Sender finisher(other.send, {{100}}, {});
+      drive({&finisher, &elsewhere});
+    }
+  }
+}
+
 TEST_CASE("A connect fails in time if nobody will accept", "[dead]") {
   enum Fate { dies_first, dies_later, closes_first, closes_later, freezes };
   for (const Fate fate : {dies_first, dies_later, closes_first, closes_later, freezes}) {
@@ -230,7 +266,10 @@ TEST_CASE("A connect fails in time if nobody will accept", "[dead]") {
     if (fate == closes_first || fate == closes_later) peer.close_listener();
     if (fate == freezes) peer.process().pause();
 
-    REQUIRE(seconds_to_fail(connecting, timeout_bound_s()) <= timeout_bound_s());
+    // A live peer's answer comes from its housekeeper, in real time.
+    const Pace pace =
+        fate == closes_first || fate == closes_later ? kWithHousekeeping : kWithKernel;
+    REQUIRE(seconds_to_fail(connecting, timeout_bound_s(), pace) <= timeout_bound_s());
     INFO(whole_log());
     CHECK(warnings().size() == 1);
     CHECK(count_warnings({"connect", host_name(), std::to_string(peer.process().pid())}) == 1);

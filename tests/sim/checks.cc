@@ -33,6 +33,8 @@ int check_shape(const Endpoint& endpoint, const Post& post) {
     return misuse("more than the provider can carry");
   }
   if (post.flags & FI_REMOTE_CQ_DATA) {
+    if (post.flags & FI_WRITE && post.bytes() > size_t{1} << 30)
+      return misuse("EFA would cut this write at 1 GiB, and report its CQ data for each piece");
     if (post.flags & FI_WRITE && !endpoint.domain->profile->efa) return -FI_ENOSYS;
     if (interface.cq_data_bytes == 4 && post.data > UINT32_MAX)
       return misuse("its data is too wide");

@@ -74,6 +74,7 @@ void weft_sim_run(unsigned steps) {
 
 void weft_sim_settle() {
   const Locked lock;
+  world().wire.bury_the_dead();
   world().settle();
 }
 

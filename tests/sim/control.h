@@ -51,6 +51,7 @@ uint64_t weft_sim_trace_hash();
 
 // Every CQ read moves the whole fabric one step. These move it while nobody reads a CQ: by some
 // steps, or until nothing is left that could move without a CQ read, a restore or passing time.
+// Settling also notices at once any process that has ended.
 void weft_sim_run(unsigned steps);
 void weft_sim_settle();
 

@@ -23,6 +23,7 @@ class Wire {
   bool send(const PacketPtr& packet);
   bool congested(Address to) const;
   void exchange();
+  void bury_the_dead();
 
  private:
   struct Link {
@@ -33,7 +34,6 @@ class Wire {
   static void flush(Link& link);
   static void* play_nic(void*);
   void start_thread();
-  void bury_the_dead();
 
   std::unique_ptr<Inbox> inbox_;
   std::map<Address, Link> links_;

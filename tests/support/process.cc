@@ -15,6 +15,7 @@
 
 #include "tests/support/catch.h"
 #include "tests/support/check.h"
+#include "tests/support/simulator.h"
 
 namespace weft::test {
 namespace {
@@ -103,6 +104,7 @@ Child::~Child() {
 void Child::kill() {
   ::kill(pid_, SIGKILL);
   wait();
+  if (simulated()) SIM(settle)();  // otherwise it finds out in real time, which tests outrun
 }
 
 void Child::pause() {
@@ -153,8 +155,9 @@ void isolated(const Environment& changes, const std::function<void()>& body, int
   Child child(Catch::getResultCapture().getCurrentTestName(), marked);
   const bool body_ran = child.channel().read<bool>();
   const int status = child.wait();
-  const bool as_expected =
-      expected_signal == 0 ? status == 0 : WIFSIGNALED(status) && WTERMSIG(status) == expected_signal;
+  const bool as_expected = expected_signal == 0
+                               ? status == 0
+                               : WIFSIGNALED(status) && WTERMSIG(status) == expected_signal;
   if (!as_expected) std::printf("%s", child.output().c_str());
   INFO("in a process of its own (" << call << "), which ended with status " << status);
   CHECK((body_ran && as_expected));

@@ -15,6 +15,7 @@ struct ProviderTraits {
   bool efa = false;  // has EFA's endpoint options, and a shared-memory peer
   bool sockets = false;
   bool unexpected_messages_stall = false;
+  uint32_t dmabuf_since = 0;  // earlier releases accept a DMA-BUF, and register something else
   const char* unreachable_remedy =
       "Check that the peer is running, and that no firewall or route blocks either direction.";
 };

@@ -21,9 +21,6 @@ struct Wait {
 // Used under its worker's lock.
 class Comm : protected fabric::Client {
  public:
-  // How long data that was already on its way has to arrive after the peer is known to be gone.
-  static constexpr uint64_t kGraceMs = 1000;
-
   Comm(Worker& worker, Session& session, uint32_t number, memory::Use use);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
@@ -153,7 +150,8 @@ class Comm : protected fabric::Client {
   uint32_t polls_seen_ = 0;
   memory::Handle* handles_ = nullptr;
   SharedFault doom_;
-  uint64_t doomed_at_ms_ = 0;
+  uint64_t waited_since_ms_ = 0;  // as of the last tick
+  uint32_t doomed_ticks_ = 0;     // of that wait
 
   bool refused_ = false;
   Direction refused_direction_ = Direction::send;

@@ -49,16 +49,18 @@ class Domains {
   uint32_t take_number();
   void give_number(uint32_t number);
 
-  // True for only the first of several reports of one change.
-  bool note_rail(uint32_t rail, bool down) { return down_[rail].exchange(down) != down; }
-  bool is_down(uint32_t rail) const { return down_[rail]; }
+  // Counts the sessions that have lost a rail. True for the first to lose it, or the last to let
+  // go.
+  bool note_lost(uint32_t rail) { return lost_by_[rail]++ == 0; }
+  bool forget_lost(uint32_t rail) { return --lost_by_[rail] == 0; }
+  bool is_down(uint32_t rail) const { return lost_by_[rail] != 0; }
 
  private:
   const Configuration& configuration_;
   std::vector<std::unique_ptr<fabric::Domain>> domains_;
   std::vector<fabric::Domain*> rails_;
   std::optional<fabric::QueueBudget> budget_;
-  std::array<std::atomic<bool>, kMaxRails> down_{};
+  std::array<std::atomic<uint32_t>, kMaxRails> lost_by_{};
 
   std::mutex mutex_;
   std::shared_ptr<memory::Cache> cache_;

@@ -1,12 +1,13 @@
 // A session joins one worker to another, for all the comms that go from the first to the second.
 // It carries their control messages (session.cc), decides whether the peer is alive (liveness.cc),
-// and which rails reach it (failover.cc).
+// and which rails reach it (failover.cc). It lasts until one of the two closes or is lost.
 #pragma once
 
 #include <array>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "weft/fabric/endpoint.h"
 #include "weft/stats/publisher.h"
@@ -71,6 +72,7 @@ class Session final : fabric::Client {
 
   uint32_t next_comm_number() { return comms_made_++; }
   void adopt(std::unique_ptr<Comm> comm);
+  void free_later(const Comm& comm);
   size_t comm_count() const { return comms_.size(); }
   template <class Visit>
   void for_each_comm(Visit visit) {
@@ -81,7 +83,7 @@ class Session final : fabric::Client {
   void tick();
   void leave();  // the worker is closing
   bool is_still_leaving() const { return !peer_left_ && outstanding() > 0; }
-  bool collect();  // frees comms that have closed at both ends; true if the session may go too
+  bool collect();  // frees the finished comms; true if the session may go too
 
   // An operation on the data endpoint failed. Null means that failover will take care of it.
   SharedFault link_failed(uint32_t rail, const fabric::Failure& failure);
@@ -125,7 +127,7 @@ class Session final : fabric::Client {
   void connect_rail(uint8_t rail, const wire::Hello& hello);
   void refuse_hello(const wire::Hello& hello, const Error& error);
   void on_connect(const wire::Connect& request);
-  void on_gone();
+  void on_gone(const wire::Gone& gone);
   uint32_t quietest_of_several();
   void completed(const fabric::Operation& operation, size_t received_bytes) override;
   void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
@@ -134,6 +136,7 @@ class Session final : fabric::Client {
   // liveness.cc
   void hear(PortId port);
   void condemn(SharedFault fault);
+  void lose_peer(uint32_t rail, const std::string& cause);  // on the provider's word
   SharedFault network_fault(uint32_t rail, const std::string& cause) const;
   uint64_t round_ms() const;
   void give_up_on_refusals();
@@ -165,10 +168,12 @@ class Session final : fabric::Client {
   bool greeted_ = false;
   bool left_ = false;
   bool peer_left_ = false;
+  bool endpoints_gone_ = false;  // the peer's: it said so, or the provider did
 
   Outbox outbox_;
   Inbox inbox_;
   std::map<uint32_t, std::unique_ptr<Comm>> comms_;
+  std::vector<uint32_t> finished_;
   uint32_t comms_made_ = wire::kFirstSequence;
 
   SharedFault doom_;  // the peer is lost; comms fail once what is in flight has had time to land

@@ -116,7 +116,7 @@ struct Bye {
 // The session is over.
 struct Gone {
   static constexpr Kind kKind = Kind::gone;
-  uint32_t unused;
+  uint32_t closing;  // 1 if its sender's endpoints are about to close
 };
 
 // After a fence, the receiver says what it still lacks.

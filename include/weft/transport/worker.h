@@ -30,7 +30,7 @@ struct Listener {
   uint32_t id = 0;
   Session* caller = nullptr;  // whose request waits for accept
   wire::Connect request{};
-  Receiver* accepted = nullptr;  // until accept returns it
+  Receiver* accepted = nullptr;  // only if accept then failed
   bool used = false;
   std::optional<Error> failure;  // to answer its caller
 };
