@@ -18,9 +18,7 @@ QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
   // Below rxm's 2048, so that on sockets EAGAIN can only mean "no connection".
   const auto data_out = std::min<size_t>(1024, queue_size / 4);
   const auto control_out = std::min<size_t>(512, queue_size / 8);
-  // shm keeps unexpected messages in the receive queue, and fails a post that finds it full.
-  const size_t spare = domain.capabilities().unexpected_messages_stall ? receive_queue / 4 : 0;
-  const auto data_in = std::min(receive_queue - spare - control_in, queue_size / 2);
+  const auto data_in = std::min(receive_queue - control_in, queue_size / 2);
   lanes = {static_cast<uint32_t>(data_out), static_cast<uint32_t>(control_out),
            static_cast<uint32_t>(data_in), static_cast<uint32_t>(control_in)};
   early_sends = std::min(data_out, domain.info().tx_attr->size) / 2;
@@ -98,7 +96,10 @@ void Endpoint::disconnect(Path& path, bool may_remove_address) {
 }
 
 [[gnu::noinline]] bool Endpoint::note_refusal(Operation& operation, ssize_t result) {
-  if (result != -FI_EAGAIN) {
+  // shm reports a full receive queue as a lack of memory. A receive that completes will make room.
+  const bool no_room =
+      result == -FI_ENOMEM && operation.verb == Verb::tagged_receive && posted(Lane::data_in) > 0;
+  if (result != -FI_EAGAIN && !no_room) {
     reject(operation, static_cast<int>(-result));
     return true;
   }
