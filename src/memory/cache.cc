@@ -1,5 +1,8 @@
 #include "weft/memory/cache.h"
 
+#include <utility>
+
+#include "weft/base/checksum.h"
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 
@@ -12,6 +15,31 @@ void count(std::atomic<uint64_t>& counter) {
 }
 
 }  // namespace
+
+Pages*& PageIndex::hint(uintptr_t first_page) {
+  return hints_[mix(kChecksumSeed, first_page) & (hints_.size() - 1)];
+}
+
+void PageIndex::insert(Pages& pages) {
+  if (8 * count_ >= hints_.size())
+    for (Pages* known : std::exchange(hints_, std::vector<Pages*>(2 * hints_.size())))
+      if (known) hint(known->begin) = known;
+  ++count_;
+  tree_.insert(pages);
+  hint(pages.begin) = &pages;
+}
+
+void PageIndex::erase(Pages& pages) {
+  --count_;
+  tree_.erase(pages);
+  if (hint(pages.begin) == &pages) hint(pages.begin) = nullptr;
+}
+
+Pages* PageIndex::find_containing(uintptr_t first_page, uintptr_t begin, uintptr_t end) {
+  Pages* likely = hint(first_page);
+  if (likely && likely->begin <= begin && likely->end >= end) return likely;
+  return static_cast<Pages*>(tree_.find_containing(begin, end));
+}
 
 Cache::Cache(std::vector<fabric::Domain*> rails, fid_ep* endpoint, const Accelerator* accelerator,
              bool enabled)
@@ -41,23 +69,31 @@ Handle* Cache::acquire(const Registration& request, Use use) {
                 format("cannot register %zu bytes at %p.", request.size, request.data));
 
   std::unique_lock lock(mutex_);
-  const Interval* hit = nullptr;
-  if (enabled_) {
-    hit = tree(request.cuda, use).find_containing(begin, end);
-    if (!hit) hit = tree(request.cuda, Use::either).find_containing(begin, end);
+  Pages* hit = nullptr;
+  if (enabled_) hit = index(request.cuda, use).find_containing(handle->begin, begin, end);
+  if (hit && hit->begin == handle->begin && hit->end == handle->end) {
+    handle->pages = hit;
+  } else {
+    if (enabled_ && !hit)
+      hit = index(request.cuda, Use::either).find_containing(handle->begin, begin, end);
+    auto pages = std::make_unique<Pages>();
+    if (hit) {
+      pages->region = hit->region;
+      handle->begin = std::max(handle->begin, hit->begin);
+      handle->end = std::min(handle->end, hit->end);
+    } else {
+      lock.unlock();  // pinning memory is slow, and other threads' hits need not wait for it
+      pages->region = register_anew(request, *handle);
+      lock.lock();
+    }
+    pages->begin = handle->begin;
+    pages->end = handle->end;
+    index(request.cuda, use).insert(*pages);
+    handle->pages = pages.release();
   }
   count(hit ? hits_ : misses_);
-  if (hit) {
-    handle->share = static_cast<const Handle*>(hit)->share;
-    handle->begin = std::max(handle->begin, hit->begin);
-    handle->end = std::min(handle->end, hit->end);
-  } else {
-    lock.unlock();  // pinning memory is slow, and other threads' hits need not wait for it
-    handle->share = register_anew(request, *handle);
-    lock.lock();
-  }
-  handle->region = handle->share.get();
-  tree(request.cuda, use).insert(*handle);
+  ++handle->pages->handles;
+  handle->region = handle->pages->region.get();
   return handle.release();
 }
 
@@ -78,9 +114,12 @@ std::shared_ptr<const Region> Cache::register_anew(const Registration& request,
 
 void Cache::release(Handle* handle) {
   const std::unique_ptr<Handle> owned(handle);
-  if (!handle->region) return;
+  if (!handle->pages) return;
+  std::unique_ptr<Pages> unused;  // its region closes after the lock is released
   const std::lock_guard lock(mutex_);
-  tree(handle->cuda, handle->use).erase(*handle);
+  if (--handle->pages->handles != 0) return;
+  index(handle->cuda, handle->use).erase(*handle->pages);
+  unused.reset(handle->pages);
 }
 
 }  // namespace weft::memory

@@ -143,7 +143,8 @@ inline void hand_back(Request& request, int* done, int* sizes) {
   request.comm->release(request);
 }
 
-[[gnu::noinline]] Result poll_then_test(Request& request, int* done, int* sizes) noexcept {
+[[gnu::flatten, gnu::noinline]] Result poll_then_test(Request& request, int* done,
+                                                      int* sizes) noexcept {
   Comm& comm = *request.comm;
   const std::lock_guard lock(comm.worker().lock, std::adopt_lock);
   *done = 0;
@@ -196,14 +197,15 @@ template Result isend(void*, void*, size_t, int, void*, void**) noexcept;
 template Result irecv(void*, int, void**, int*, int*, void**, void**) noexcept;
 template Result irecv(void*, int, void**, size_t*, int*, void**, void**) noexcept;
 
-Result profiled_isend(void* comm, void* data, size_t size, int tag, void* mhandle,
-                      void* parent_event, void** request) noexcept {
+[[gnu::flatten]] Result profiled_isend(void* comm, void* data, size_t size, int tag, void* mhandle,
+                                       void* parent_event, void** request) noexcept {
   if (!parent_event) return isend(comm, data, size, tag, mhandle, request);
   return send_with_event(comm, data, size, tag, mhandle, parent_event, request);
 }
 
-Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* tags, void** mhandles,
-                      void** parent_events, void** request) noexcept {
+[[gnu::flatten]] Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* tags,
+                                       void** mhandles, void** parent_events,
+                                       void** request) noexcept {
   if (!parent_events || count < 1 || (count == 1 && !*parent_events))
     return irecv(comm, count, data, sizes, tags, mhandles, request);
   return receive_with_events(comm, count, data, sizes, tags, mhandles, parent_events, request);

@@ -156,7 +156,7 @@ void Worker::defer(Comm& comm) {
   comm.next_deferred = std::exchange(deferred_, &comm);
 }
 
-void Worker::send_deferred() noexcept {
+[[gnu::noinline]] void Worker::send_deferred() noexcept {
   guarded([this] {
     while (Comm* comm = deferred_) {
       deferred_ = comm->next_deferred;

@@ -165,6 +165,31 @@ TEST_CASE("Stripes level the rails' backlogs") {
     CHECK(shares(100, {0b1111, {}, turn})[turn] == 100);
 }
 
+TEST_CASE("A slow rail gets less, and its full share once it has recovered") {
+  constexpr uint32_t kMiB = 1 << 20;
+  const rdma::StripeLimits limits(16 << 10, 1 << 30);
+  rdma::Speedometer speedometer;
+  uint32_t now = UINT32_MAX - 1000;
+  // Rail 2 takes `slowdown` times as long as the others. Returns its part of the last message.
+  const auto part_after = [&](uint32_t messages, uint32_t slowdown) {
+    uint64_t part = 0;
+    for (uint32_t turn = 0; turn < messages; ++turn, now += 10'000) {
+      const auto plan =
+          rdma::plan_stripes(kMiB, {0b1111, {}, turn, speedometer.speeds(0b1111)}, limits);
+      for (uint32_t i = 0; i < plan.count; ++i) {
+        const auto [offset, bytes, rail] = plan.stripes[i];
+        speedometer.finished(rail, bytes, now, now + bytes / 1024 * (rail == 2 ? slowdown : 1));
+      }
+      part = shares_of(plan)[2];
+    }
+    return part;
+  };
+  CHECK(part_after(50, 1) == kMiB / 4);
+  const uint64_t slow_part = part_after(50, 4);
+  CHECK((slow_part > kMiB / 14 && slow_part < kMiB / 9));
+  CHECK(part_after(50, 1) == kMiB / 4);
+}
+
 // Grants and immediates.
 
 TEST_CASE_METHOD(Seeded, "An immediate gives back what it was made of") {

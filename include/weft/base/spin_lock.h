@@ -13,16 +13,13 @@ class SpinLock {
     if (taken_.exchange(true, std::memory_order_acquire)) [[unlikely]]
       wait();
   }
-  bool try_lock() {
-    return !taken_.load(std::memory_order_relaxed) &&
-           !taken_.exchange(true, std::memory_order_acquire);
-  }
+  bool try_lock() { return !taken_.exchange(true, std::memory_order_acquire); }
   void unlock() { taken_.store(false, std::memory_order_release); }
 
  private:
   [[gnu::noinline]] void wait() {
     constexpr int kSpinsBeforeYield = 200;
-    for (int spins = 0; !try_lock(); ++spins)
+    for (int spins = 0; taken_.load(std::memory_order_relaxed) || !try_lock(); ++spins)
       if (spins >= kSpinsBeforeYield) sched_yield();
   }
 

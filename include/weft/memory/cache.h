@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "weft/memory/accelerator.h"
 #include "weft/memory/arena.h"
@@ -20,18 +21,42 @@ struct Registration {
   uint64_t dmabuf_offset = 0;
 };
 
-// One registration by NCCL: its mhandle. The interval is the pages that it keeps mapped.
-struct Handle : Interval {
+// Pages that some live handles keep mapped.
+struct Pages : Interval {
+  std::shared_ptr<const Region> region;
+  size_t handles = 0;
+};
+
+// The pages of one memory type and use. NCCL registers a buffer again for each channel and peer,
+// so a table by first address spares most look-ups the tree's cache misses.
+class PageIndex {
+ public:
+  void insert(Pages& pages);
+  void erase(Pages& pages);
+  Pages* find_containing(uintptr_t first_page, uintptr_t begin, uintptr_t end);
+
+ private:
+  Pages*& hint(uintptr_t first_page);
+
+  IntervalTree tree_;
+  size_t count_ = 0;
+  std::vector<Pages*> hints_ = std::vector<Pages*>(64);  // a power of two; a collision overwrites
+};
+
+// One registration by NCCL: its mhandle.
+struct Handle {
   bool holds(const void* data, size_t size) const {
     const auto address = reinterpret_cast<uintptr_t>(data);
     return address >= begin && address <= end && size <= end - address;
   }
 
+  uintptr_t begin = 0;  // of its pages
+  uintptr_t end = 0;
   const Region* region = nullptr;  // null if the range is empty
   void* first_byte = nullptr;
   Use use = Use::send;
   bool cuda = false;
-  std::shared_ptr<const Region> share;
+  Pages* pages = nullptr;
 
   // For the comm that it was registered on.
   void* owner = nullptr;
@@ -59,7 +84,7 @@ class Cache {
   uint64_t misses() const { return misses_.load(std::memory_order_relaxed); }
 
  private:
-  IntervalTree& tree(bool cuda, Use use) { return trees_[cuda][static_cast<int>(use) - 1]; }
+  PageIndex& index(bool cuda, Use use) { return indexes_[cuda][static_cast<int>(use) - 1]; }
   std::shared_ptr<const Region> register_anew(const Registration& request, const Handle& handle);
 
   Registrar registrar_;
@@ -69,7 +94,7 @@ class Cache {
   Handle flush_handle_;
 
   std::mutex mutex_;
-  IntervalTree trees_[2][3];
+  PageIndex indexes_[2][3];
   std::atomic<uint64_t> hits_{0};
   std::atomic<uint64_t> misses_{0};
 };

@@ -15,6 +15,7 @@
 #include "weft/transport/device.h"
 #include "weft/transport/fault.h"
 #include "weft/transport/port.h"
+#include "weft/transport/rdma/stripes.h"
 #include "weft/transport/request.h"
 #include "weft/transport/session.h"
 
@@ -103,9 +104,11 @@ class Worker {
   uint32_t grants_left;  // of the completion queues' budget
   uint32_t eager_left;
   uint32_t early_sends_left;
+  rdma::Speedometer speedometer;
 
   // Milliseconds for which the process has been running, as of the last tick.
   uint64_t now_ms() const { return now_ms_; }
+  uint32_t polls() const { return polls_; }
   uint32_t rails() const { return data_ports_.size(); }
   bool failover() const { return failover_; }
   fabric::Endpoint& endpoint(PortId id) {

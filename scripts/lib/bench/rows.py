@@ -225,8 +225,8 @@ def rails(bench: Bench) -> Iterator[Line]:
 
 
 def registration(bench: Bench) -> Iterator[Line]:
-    """A hit in the registration cache."""
-    for result in bench.compare(NULL, "peer", "-p register --ranks 1", 24):
+    """A hit in the registration cache. A round is long enough to reach most regions."""
+    for result in bench.compare(NULL, "peer", "-p register --ranks 1 -n 20000", 12):
         measure = "regMr and deregMr, a hit among 10,000, against the peer"
         yield ratio_line(measure, NULL, result, microseconds, Target(50))
 

@@ -29,7 +29,7 @@ struct alignas(128) Pulse {
 
 // All calls come from one thread, and throw Error if the plugin fails. The destructor makes no
 // call to the plugin: after a failure the process just ends.
-class Proxy {
+class alignas(128) Proxy {  // so that threads share no cache line
  public:
   struct Place {
     int rank;

@@ -27,6 +27,7 @@ Receiver::Receiver(transport::Worker& worker, transport::Session& session,
                    const wire::Connect& request, memory::Use use)
     : transport::Receiver(worker, session, request, use),
       mailbox_(request.mailbox),
+      posts_are_costly_(worker.capabilities().posts_are_system_calls),
       grant_source_(worker.arenas().grant_source) {
   for (uint32_t i = 0; i < kSlots; ++i) slots_[i].next_free = i + 1;
   if (worker.settings().eager_max_size < 0 || worker.eager_left < kCells) return;
@@ -100,6 +101,12 @@ inline Receiver::Slot* Receiver::waiting_slot(uint32_t number, uint32_t index) {
   if (++next_entry_ == kMailboxEntries) next_entry_ = 0;
 }
 
+// Where each post is a system call, grants wait until the sender is down to as many as are waiting.
+// With one tag it must use those first, so their arrivals are sure to release these.
+inline bool Receiver::may_hold_grants() const {
+  return posts_are_costly_ && numbered_tags_ == 1 && open_slots_ > 2 * unsent_;
+}
+
 // A receive finishes when each buffer is filled and each grant delivered: an eager send needs its
 // grant, and NCCL may never call again.
 Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t count) {
@@ -131,7 +138,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   // While the sender has other grants to work on, this one can wait to share a write.
   if (sender_is_starved)
     Receiver::send_deferred();
-  else
+  else if (!may_hold_grants())
     worker_.defer(*this);
   return request;
 }
@@ -188,6 +195,7 @@ inline void Receiver::finish(Slot& slot) {
   ++worker_.grants_left;
   ++session_.messages;
   --slot.request->pending;
+  if (unsent_ != 0 && !may_hold_grants()) worker_.defer(*this);
 }
 
 // False if the write cannot be one that the sender was allowed.

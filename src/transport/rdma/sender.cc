@@ -7,6 +7,9 @@ namespace weft::rdma {
 namespace {
 
 constexpr uint32_t kLargestEagerBytes = 1 << 20;
+// Behind other sends, going early saves no time, so it is worth only a short copy at the receiver.
+constexpr uint32_t kLargestQueuedEagerBytes = 1024;
+constexpr uint64_t kStamped = uint64_t{1} << 32;  // a stripe's cookie holds when it was posted
 
 // The NIC may be writing the entry right now: that race is the design.
 [[gnu::no_sanitize_thread]] inline bool read_entry(const char* entry, uint32_t sequence,
@@ -86,10 +89,11 @@ void Sender::read_memory() {
 
 [[gnu::always_inline]] inline void Sender::write(Request& request, uint32_t rail, uint32_t offset,
                                                  uint32_t bytes, const wire::Target& target,
-                                                 uint64_t target_offset, Immediate immediate) {
+                                                 uint64_t target_offset, Immediate immediate,
+                                                 uint64_t stamp) {
   fabric::Path& path = session_.link(rail).data;
   fabric::Operation& operation =
-      path.endpoint->prepare(fabric::Verb::write, *this, &request, cookie(rail));
+      path.endpoint->prepare(fabric::Verb::write, *this, &request, cookie(rail, stamp));
   operation.local = {request.data + offset, bytes};
   operation.descriptor = request.handles[0]->region->descriptors[rail];
   operation.remote = {target.address + target_offset, bytes, target.keys[rail]};
@@ -108,7 +112,7 @@ void Sender::read_memory() {
 }
 
 [[gnu::noinline]] void Sender::write_stripes(Request& request, const Slot& slot) {
-  RailLoad load{session_.up(), {}, session_.next_turn()};
+  RailLoad load{session_.up(), {}, session_.next_turn(), worker_.speedometer.speeds(session_.up())};
   for (uint32_t rail = 0; rail < kMaxRails; ++rail)
     if (load.usable >> rail & 1)
       load.backlog[rail] = session_.link(rail).data.endpoint->unfinished_bytes();
@@ -117,7 +121,8 @@ void Sender::read_memory() {
   for (uint32_t i = 0; i < plan.count; ++i) {
     const auto [offset, bytes, rail] = plan.stripes[i];
     write(request, rail, offset, bytes, slot.grant.buffer, offset,
-          Immediate::stripe_of(receiver_, slot.grant.slot, i, plan.count));
+          Immediate::stripe_of(receiver_, slot.grant.slot, i, plan.count),
+          kStamped | worker_.polls());
   }
 }
 
@@ -161,7 +166,7 @@ Request* Sender::try_send(Buffer buffer, int tag) {
 [[gnu::flatten, gnu::noinline]] Request* Sender::try_eager(char* data, uint32_t bytes,
                                                            const memory::Handle* handle, int tag) {
   const Buffer buffer{data, bytes, handle};
-  if (buffer.bytes > eager_max_bytes_) return nullptr;
+  if (bytes > eager_max_bytes_ || (bytes > kLargestQueuedEagerBytes && open_ != 0)) return nullptr;
   uint32_t numbers = known_numbers_;
   while (numbers != 0 && tags_[std::countr_zero(numbers)].tag != tag) numbers &= numbers - 1;
   const uint32_t width = cells_for(buffer.bytes, cell_bytes_);
@@ -193,6 +198,9 @@ void Sender::completed(const fabric::Operation& operation, size_t /*received_byt
   count_sent(operation);
   if (request.mode == Request::Mode::eager) request.mode = Request::Mode::eager_delivered;
   --request.pending;
+  if (const uint64_t stamp = rest_of(operation))
+    worker_.speedometer.finished(rail_of(operation), operation.local.iov_len, stamp,
+                                 worker_.polls());
 }
 
 stats::Missing Sender::missing(const transport::Wait& wait) const {

@@ -1,6 +1,7 @@
 #include "weft/transport/rdma/stripes.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace weft::rdma {
@@ -11,6 +12,33 @@ constexpr uint64_t kLargest = uint64_t{1} << 31;
 uint32_t align_down(uint64_t bytes) { return bytes / kStripeAlignment * kStripeAlignment; }
 
 }  // namespace
+
+void Speedometer::finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now) {
+  // A stripe's time starts when the one before it has finished.
+  const uint32_t polls = std::min(now - posted_at, now - std::exchange(finished_at_[rail], now));
+  const float sample = (static_cast<float>(polls) + 1) / static_cast<float>(bytes);
+  float& cost = polls_per_byte_[rail];
+  cost =
+      cost == 0 ? sample : cost + (std::min(sample, 4 * cost) - cost) / 8;  // a stall counts little
+}
+
+RailSpeeds Speedometer::speeds(uint32_t usable) {
+  constexpr float kFull = 16, kSlowest = 2;
+  constexpr float kNoise = 1.3F;  // a rail this close to the best counts as its equal
+  float best = std::numeric_limits<float>::max();
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail)
+    if (usable >> rail & 1 && polls_per_byte_[rail] != 0)
+      best = std::min(best, polls_per_byte_[rail]);
+
+  RailSpeeds speeds{};
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail) {
+    float& cost = polls_per_byte_[rail];
+    if (cost > best) cost -= (cost - best) / 128;  // so that a rail that is left out is tried again
+    const float speed = cost > best ? kFull * kNoise * best / cost : kFull;
+    speeds[rail] = static_cast<uint32_t>(std::clamp(speed, kSlowest, kFull));
+  }
+  return speeds;
+}
 
 StripeLimits::StripeLimits(uint64_t min_stripe_bytes, uint64_t max_write_bytes)
     : min_bytes(
@@ -24,27 +52,34 @@ uint32_t StripeLimits::max_message_bytes() const {
 }
 
 StripePlan plan_stripes(uint32_t bytes, const RailLoad& load, const StripeLimits& limits) {
-  std::array<uint32_t, kMaxRails> rails{};  // by rising backlog
+  std::array<uint32_t, kMaxRails> rails{};
   uint32_t count = 0;
-  uint64_t total = bytes;
+  int64_t work = bytes, speed = 0;
   for (uint32_t i = 0; i < kMaxRails; ++i) {
     const uint32_t rail = (load.turn + i) % kMaxRails;
     if (!(load.usable >> rail & 1)) continue;
-    uint32_t place = count++;
-    for (; place > 0 && load.backlog[rails[place - 1]] > load.backlog[rail]; --place)
-      rails[place] = rails[place - 1];
-    rails[place] = rail;
-    total += load.backlog[rail];
+    rails[count++] = rail;
+    work += static_cast<int64_t>(load.backlog[rail]);
+    speed += load.speed[rail];
   }
-  // Leaves out the busiest rails while their share would be too small.
-  while (count > 1 && total / count < load.backlog[rails[count - 1]] + limits.min_bytes)
-    total -= load.backlog[rails[--count]];
+  const auto share = [&](uint32_t rail) {
+    return work * load.speed[rail] / speed - static_cast<int64_t>(load.backlog[rail]);
+  };
+  // Leaves out the rail with the least share for as long as that is too small.
+  for (; count > 1; --count) {
+    uint32_t least = 0;
+    for (uint32_t i = 1; i < count; ++i)
+      if (share(rails[i]) <= share(rails[least])) least = i;
+    if (share(rails[least]) >= limits.min_bytes) break;
+    work -= static_cast<int64_t>(load.backlog[rails[least]]);
+    speed -= load.speed[rails[least]];
+    rails[least] = rails[count - 1];
+  }
 
   StripePlan plan;
   uint32_t offset = 0;
   for (uint32_t i = 0; i < count; ++i) {
-    const uint32_t end =
-        i + 1 == count ? bytes : offset + align_down(total / count - load.backlog[rails[i]]);
+    const uint32_t end = i + 1 == count ? bytes : offset + align_down(share(rails[i]));
     do {
       const uint32_t length = std::min(end - offset, limits.max_bytes);
       plan.stripes[plan.count++] = {offset, length, rails[i]};

@@ -56,6 +56,7 @@ class Receiver final : public transport::Receiver {
   uint8_t number_for(int tag);
   Slot* waiting_slot(uint32_t number, uint32_t index);
   void grant(Request& request, uint32_t position, Buffer buffer, int tag, uint8_t number);
+  bool may_hold_grants() const;
   void write_grants(uint32_t first, uint32_t count);
   void grants_delivered(const fabric::Operation& operation);
 
@@ -73,6 +74,7 @@ class Receiver final : public transport::Receiver {
   void on_message(const wire::Message& message) override;
 
   const wire::Target mailbox_;
+  const bool posts_are_costly_;
   const memory::Lease grant_source_;  // laid out as the mailbox is
   uint32_t next_sequence_ = wire::kFirstSequence;
   uint32_t next_entry_ = 0;

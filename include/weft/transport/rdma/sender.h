@@ -52,7 +52,8 @@ class Sender final : public transport::Sender {
   void write_stripes(Request& request, const Slot& slot);
   void write_eager(Request& request);
   void write(Request& request, uint32_t rail, uint32_t offset, uint32_t bytes,
-             const wire::Target& target, uint64_t target_offset, Immediate immediate);
+             const wire::Target& target, uint64_t target_offset, Immediate immediate,
+             uint64_t stamp = 0);
   void completed(const fabric::Operation& operation, size_t received_bytes) override;
 
   wire::Target mailbox() const override;

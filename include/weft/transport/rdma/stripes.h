@@ -1,5 +1,4 @@
-// Divides a message among rails so that their backlogs end level. A slow rail keeps a longer
-// backlog, and so gets less.
+// Divides a message among rails so that all of them run out of work at the same time.
 #pragma once
 
 #include <array>
@@ -9,10 +8,25 @@
 
 namespace weft::rdma {
 
+using RailSpeeds = std::array<uint32_t, kMaxRails>;  // relative, and not 0
+
+// Learns the rails' speeds from how long their stripes take. Time is counted in polls, which all
+// rails share: that costs no clock, and a simulated run still repeats.
+class Speedometer {
+ public:
+  void finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now);
+  RailSpeeds speeds(uint32_t usable);
+
+ private:
+  std::array<float, kMaxRails> polls_per_byte_{};  // 0 until measured
+  std::array<uint32_t, kMaxRails> finished_at_{};
+};
+
 struct RailLoad {
   uint32_t usable;                          // a bit for each rail; not 0
   std::array<uint64_t, kMaxRails> backlog;  // bytes posted and not completed
   uint32_t turn;                            // rotates among rails with equal backlogs
+  RailSpeeds speed{1, 1, 1, 1};
 };
 
 struct StripeLimits {
