@@ -119,7 +119,7 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
     if (settings.disable_gdr) found.why_no_gpu_direct = "OFI_NCCL_DISABLE_GDR is set";
     capabilities.gpu_direct = found.why_no_gpu_direct.empty();
   }
-  capabilities.dmabuf = capabilities.gpu_direct && !settings.disable_dmabuf &&
+  capabilities.dmabuf = capabilities.gpu_direct && wishes.dmabuf && !settings.disable_dmabuf &&
                         api_version() >= FI_VERSION(1, 20) && fi_version() >= traits.dmabuf_since &&
                         kernel_has_dmabuf();
   if (!traits.efa) return {std::move(found), true};

@@ -19,12 +19,16 @@ constexpr int kMemoryType = 2;
 constexpr int kDeviceOrdinal = 9;
 constexpr int kHostMemory = 1;
 constexpr int kRelaxedCapture = 2;
+constexpr int kDmaBufSupported = 124;
 
 #ifdef HAVE_CUDA_H
 static_assert(kMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
 static_assert(kDeviceOrdinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(kHostMemory == CU_MEMORYTYPE_HOST);
 static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+#if CUDA_VERSION >= 11070
+static_assert(kDmaBufSupported == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
+#endif
 #endif
 
 class Cuda final : public Accelerator {
@@ -45,6 +49,13 @@ class Cuda final : public Accelerator {
     return attribute(address, kMemoryType) == kHostMemory ? -1 : attribute(address, kDeviceOrdinal);
   }
 
+  bool exports_dmabuf() const override {
+    int (*device_attribute)(int*, int, int) = nullptr;
+    int supported = 0;
+    return bind(device_attribute, "cuDeviceGetAttribute") &&
+           device_attribute(&supported, kDmaBufSupported, 0) == 0 && supported != 0;
+  }
+
   void outside_capture(const std::function<void()>& work) const override {
     int mode = kRelaxedCapture;
     const bool exchanged = exchange_capture_mode_(&mode) == 0;
@@ -55,7 +66,7 @@ class Cuda final : public Accelerator {
 
  private:
   template <class Function>
-  bool bind(Function*& function, const char* name) {
+  bool bind(Function*& function, const char* name) const {
     function = reinterpret_cast<Function*>(dlsym(library_, name));
     return function != nullptr;
   }

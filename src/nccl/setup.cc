@@ -1,6 +1,7 @@
 // NCCL's set-up calls: checks their arguments, and turns exceptions into result codes.
 #include <cstdlib>
 #include <initializer_list>
+#include <memory>
 
 #include "weft/base/text.h"
 #include "weft/nccl/calls.h"
@@ -76,7 +77,7 @@ Result init(void** context, Logger logger, Profiler profiler) noexcept {
     if (!Runtime::start(requested_name() != nullptr))
       result = Result::system_error;
     else if (context)
-      *context = new Context(Context::Kind::communicator);
+      *context = std::make_unique<Context>(Context::Kind::communicator).release();
   });
 }
 

@@ -326,7 +326,7 @@ Request* Receiver::flush(int count, const int* sizes, void* const* handles) {
 
 void Receiver::read_own_memory(uint32_t rail, fabric::Client& client, void* subject, uint64_t rest,
                                Buffer to, const void* from, const memory::Region& from_region) {
-  fabric::Endpoint& endpoint = worker_.endpoint({static_cast<uint8_t>(rail), false});
+  fabric::Endpoint& endpoint = worker_.endpoint({rail, false});
   fabric::Operation& operation =
       endpoint.prepare(fabric::Verb::read, client, subject, cookie(rail, rest));
   operation.local = {to.data, to.bytes};

@@ -82,7 +82,7 @@ void Session::resynchronise(const Hello& hello) {
     else if (hello.cause < rails_)
       suspect_ = hello.cause;  // a failed probe will confirm it
   }
-  for (uint8_t rail = 0; rail < rails_; ++rail) {
+  for (uint32_t rail = 0; rail < rails_; ++rail) {
     if (std::exchange(links_[rail].owes_pong, false)) probe({rail, false}, Probe::pong);
     if (!(up_ >> rail & 1) && worker_.now_ms() >= links_[rail].retry_at_ms) ping_link(rail);
   }
@@ -90,7 +90,7 @@ void Session::resynchronise(const Hello& hello) {
 
 void Session::ping_link(uint32_t rail) {
   links_[rail].pinged = true;
-  probe({static_cast<uint8_t>(rail), false}, Probe::ping);
+  probe({rail, false}, Probe::ping);
 }
 
 void Session::raise(uint32_t rail) {

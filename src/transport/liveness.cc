@@ -73,7 +73,7 @@ void Session::tick() {
     return;
   }
 
-  for (uint8_t rail = 0; rail < rails_; ++rail) {
+  for (uint32_t rail = 0; rail < rails_; ++rail) {
     Link& link = links_[rail];
     if (std::exchange(link.stripes_at_tick, link.stripes) != link.stripes) {
       hear({rail, false});
@@ -98,7 +98,7 @@ void Session::tick() {
     probe_rails(stalled);
   } else if (stalled) {
     round_at_ms_ = now_ms;
-    for (uint8_t rail = 0; rail < rails_; ++rail) probe({rail, false}, wire::Probe::ping);
+    for (uint32_t rail = 0; rail < rails_; ++rail) probe({rail, false}, wire::Probe::ping);
   }
 }
 

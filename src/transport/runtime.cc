@@ -69,7 +69,9 @@ Runtime::Runtime(Settings settings, bool tcp_allowed) {
   log_libfabric();
   made.accelerator = memory::open_cuda();
   const auto discover = [&] {
-    made.fabric = fabric::discover(made.settings, {made.accelerator != nullptr, tcp_allowed});
+    made.fabric =
+        fabric::discover(made.settings, {made.accelerator != nullptr, tcp_allowed,
+                                         made.accelerator && made.accelerator->exports_dmabuf()});
   };
   if (made.accelerator)
     made.accelerator->outside_capture(discover);

@@ -18,7 +18,7 @@ using wire::Kind;
 constexpr uint32_t kMessagesInFlight = 64;  // on one path, which bounds what a dead rail can hold
 
 PortId port_of(const fabric::Operation& operation) {
-  return {static_cast<uint8_t>(operation.cookie / 2), operation.cookie % 2 == 1};
+  return {static_cast<uint32_t>(operation.cookie / 2), operation.cookie % 2 == 1};
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ void Session::send_hello() {
   hello.rails = worker_.rails();
   hello.cause = std::exchange(cause_, wire::Hello::kOtherCause);
   worker_.configuration().host.copy(hello.host.data(), hello.host.size());
-  for (uint8_t rail = 0; rail < hello.rails; ++rail) {
+  for (uint32_t rail = 0; rail < hello.rails; ++rail) {
     hello.control[rail] = worker_.endpoint(control_port(rail)).address();
     hello.data[rail] = worker_.endpoint({rail, false}).address();
   }
@@ -211,7 +211,7 @@ void Session::on_hello(const wire::Hello& hello) {
     cause_ = wire::Hello::kFollowingYou;
     worker_.fence(hello.generation);
   }
-  for (uint8_t rail = 0; rail < rails_; ++rail) {
+  for (uint32_t rail = 0; rail < rails_; ++rail) {
     if (first) links_[rail].heard_at_ms = worker_.now_ms();
     try {
       connect_rail(rail, hello);
@@ -228,7 +228,7 @@ void Session::on_hello(const wire::Hello& hello) {
   if (first) for_each_comm([](Comm& comm) { comm.greeted(); });
 }
 
-void Session::connect_rail(uint8_t rail, const wire::Hello& hello) {
+void Session::connect_rail(uint32_t rail, const wire::Hello& hello) {
   connect(path(control_port(rail)), control_port(rail), hello.control[rail], Lane::control_out);
   if (failover_ && hello.generation != worker_.generation()) return;
   connect(path({rail, false}), {rail, false}, hello.data[rail], Lane::control_out);
@@ -286,7 +286,7 @@ void Session::leave() {
     return;
   }
   if (worker_.capabilities().completes_before_delivery && !failover_)
-    for (uint8_t rail = 0; rail < rails_; ++rail)
+    for (uint32_t rail = 0; rail < rails_; ++rail)
       if (links_[rail].data.has_posted)
         probe({rail, false}, wire::Probe::pong, FI_TRANSMIT_COMPLETE);
   send(wire::Gone{.closing = 1});

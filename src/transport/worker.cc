@@ -51,7 +51,7 @@ Worker::Worker(Device& device, std::shared_ptr<Domains> domains)
       clock_at_look_ms_(clock_at_tick_ms_) {}
 
 void Worker::start() {
-  for (uint8_t rail = 0; rail < domains_->rails().size(); ++rail) {
+  for (uint32_t rail = 0; rail < domains_->rails().size(); ++rail) {
     data_ports_.push_back(std::make_unique<Port>(*this, PortId{rail, false}));
     if (failover_) control_ports_.push_back(std::make_unique<Port>(*this, PortId{rail, true}));
   }
@@ -297,7 +297,7 @@ wire::Handle Worker::handle_for(const Listener& listener) {
   handle.listener = listener.id;
   handle.pid = getpid();
   handle.host = configuration().host;
-  for (uint8_t rail = 0; rail < (failover_ ? rails() : 1); ++rail)
+  for (uint32_t rail = 0; rail < (failover_ ? rails() : 1); ++rail)
     handle.addresses.push_back(endpoint({rail, failover_}).address());
   return handle;
 }
@@ -319,7 +319,7 @@ void Worker::reserve_for_comms(int change) {
 
 void Worker::publish() {
   publisher_->begin(clock_at_tick_ms_, cache_->hits(), cache_->misses());
-  for (uint8_t rail = 0; rail < rails(); ++rail) {
+  for (uint32_t rail = 0; rail < rails(); ++rail) {
     const fabric::Endpoint& data = endpoint({rail, false});
     stats::RailRecord record{.counters = past_sessions_[rail],
                              .outstanding = data.posted(fabric::Lane::data_out),

@@ -292,7 +292,8 @@ TEST_CASE("The data path makes no CUDA call", "[hardware][sim][gpu]") {
 }
 
 TEST_CASE("A whole life fits inside a graph capture", "[hardware][gpu]") {
-  isolated({}, [] {
+  // Exporting a DMA-BUF is NCCL's own call, which it makes outside the capture.
+  isolated({"WEFT_SIM_DMABUF=1", "WEFT_TEST_MEMORY=cuda"}, [] {
     driver::Buffer source(4096, Memory::cuda), target(4096, Memory::cuda);
     SIM(begin_capture)();
     {

@@ -196,10 +196,12 @@ TEST_CASE("GPUDirect and DMA-BUF are offered only where they work", "[startup][s
   };
   for (const auto& entry : cases) {
     const int support = entry.second;
-    isolated({entry.first, support == kDirect ? "WEFT_TEST_MEMORY=cuda" : "WEFT_TEST_MEMORY"}, [&] {
-      CHECK(here().context.properties().pointer_support == support);
-      CHECK(works(open_link()));
-    });
+    isolated({"WEFT_SIM_DMABUF=1", entry.first,
+              support == kDirect ? "WEFT_TEST_MEMORY=cuda" : "WEFT_TEST_MEMORY"},
+             [&] {
+               CHECK(here().context.properties().pointer_support == support);
+               CHECK(works(open_link()));
+             });
   }
 }
 

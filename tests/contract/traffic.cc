@@ -293,7 +293,7 @@ TEST_CASE("The side that finishes first can close at once", "[traffic]") {
       context.reset();
 
       drive({&last});
-      CHECK(warnings() == std::vector<std::string>{});
+      CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
     }
   }
 }

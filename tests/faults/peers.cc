@@ -125,7 +125,7 @@ TEST_CASE("A peer paused for less than the timeout resumes intact", "[dead]") {
     }
     drive({session.end.get()});
     CHECK(session.peer.outcome() == Status::ok);
-    CHECK(warnings() == std::vector<std::string>{});
+    CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
   }
 }
 
@@ -185,7 +185,7 @@ TEST_CASE("An hour without a message, or a pause of the whole job, harms nobody"
   advance_clock(3'600'000);
   REQUIRE(seconds_until(trouble, 3, kWithKernel) > 3);
   CHECK(first.run() + second.run() == 2);
-  CHECK(warnings() == std::vector<std::string>{});
+  CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
 }
 
 TEST_CASE("A peer that finishes its sends and exits harms nobody", "[dead]") {
@@ -211,7 +211,7 @@ TEST_CASE("A peer that finishes its sends and exits harms nobody", "[dead]") {
     CHECK(survives(later.receiver, timeout_bound_s(), {1000, 500}));
     drive({&receiver});
     CHECK(later.run() == 1);
-    CHECK(warnings() == std::vector<std::string>{});
+    CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
   }
 }
 
@@ -402,7 +402,7 @@ TEST_CASE("A forked child can exit or exec while traffic flows", "[fork]") {
   drive({session.end.get()});
   CHECK(session.peer.outcome() == Status::ok);
   CHECK(works(open_link(session.site, session.site)));
-  CHECK(warnings() == std::vector<std::string>{});
+  CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
 }
 
 }  // namespace weft::test

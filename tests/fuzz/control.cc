@@ -192,7 +192,8 @@ void Run::send(End& end) {
   const Loan loan = lend(end, pick(4) == 3 ? pick(kTags) : 0);
   for (size_t at = 0; at < loan.bytes; ++at) loan.data[at] = filling(loan, at);
   auto& sender = static_cast<transport::Sender&>(*end.comm);
-  keep_if_posted(end, sender.send(loan.data, loan.bytes, loan.tag, end.handle), {loan});
+  keep_if_posted(end, sender.send<transport::Sender>(loan.data, loan.bytes, loan.tag, end.handle),
+                 {loan});
 }
 
 void Run::receive(End& end) {
@@ -208,13 +209,16 @@ void Run::receive(End& end) {
     handles[i] = end.handle;
   }
   auto& receiver = static_cast<transport::Receiver&>(*end.comm);
-  keep_if_posted(
-      end, receiver.receive(count, data.data(), sizes.data(), tags.data(), handles.data()), loans);
+  keep_if_posted(end,
+                 receiver.receive<transport::Receiver>(count, data.data(), sizes.data(),
+                                                       tags.data(), handles.data()),
+                 loans);
 }
 
 void Run::test(Connection& connection, End& end) {
   end.transfers.remove_if([&](const Transfer& transfer) {
-    if (!end.comm->poll_for(*transfer.request)) {
+    if (transfer.request->pending != 0) end.comm->poll();
+    if (transfer.request->pending != 0) {
       const Status status = end.comm->status(transfer.request->direction);
       require(!network.honest || status != Status::internal_error, "no honest peer is blamed");
       return false;

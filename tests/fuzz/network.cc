@@ -260,7 +260,7 @@ bool Network::land(const Packet& packet, bool announce) const {
   if (is_read)
     std::memcpy(packet.local, remote, bytes);
   else if (honest || !__asan_region_is_poisoned(remote, bytes))  // nothing stops a liar with a key
-    std::memcpy(remote, packet.payload.data(), bytes);
+    std::copy_n(packet.payload.data(), bytes, remote);
   if (announce && packet.kind == Packet::Kind::write_with_data)
     announce_write(packet.to, packet.data, bytes);
   return true;

@@ -175,13 +175,13 @@ bool Operation::poll() {
   return done_ != 0 || status_ != Status::ok;
 }
 
-void complete(Operation& first, Operation& second) {
+void complete(Operation& a, Operation& b) {
   until("a transfer", [&] {
-    const bool first_done = first.poll();
-    const bool second_done = second.poll();
-    check(first.status(), "a request");
-    check(second.status(), "a request");
-    return first_done && second_done;
+    const bool a_done = a.poll();
+    const bool b_done = b.poll();
+    check(a.status(), "a request");
+    check(b.status(), "a request");
+    return a_done && b_done;
   });
 }
 

@@ -170,7 +170,7 @@ class Operation {
 };
 
 // Polls both until they are done, and throws if either fails.
-void complete(Operation& first, Operation& second);
+void complete(Operation& a, Operation& b);
 
 // Flushes one received buffer and waits for that.
 void flush(const Comm& comm, void* data, size_t size, void* handle);

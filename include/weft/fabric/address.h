@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <compare>
 #include <cstdint>
 
 namespace weft::fabric {
@@ -12,7 +11,10 @@ struct Address {
   std::array<uint8_t, 63> bytes{};
 
   bool well_formed() const { return size < bytes.size() && bytes[size] == 0; }
-  auto operator<=>(const Address&) const = default;
+  bool operator==(const Address&) const = default;
+  bool operator<(const Address& other) const {
+    return size != other.size ? size < other.size : bytes < other.bytes;
+  }
 };
 
 }  // namespace weft::fabric

@@ -29,6 +29,7 @@ struct Discovery {
 struct Wishes {
   bool gpu = false;          // an accelerator is in use
   bool tcp_allowed = false;  // even if FI_PROVIDER does not name it
+  bool dmabuf = false;       // the GPU's driver can export one
 };
 
 // The newest API version that both the headers and the library have.

@@ -14,6 +14,8 @@ class Accelerator {
   // The GPU that holds `address`, or -1 for host memory that the driver knows. Otherwise throws.
   virtual int device_of(const void* address) const = 0;
 
+  virtual bool exports_dmabuf() const = 0;
+
   // Runs work in which libfabric may call the driver, without harming another thread's graph
   // capture.
   virtual void outside_capture(const std::function<void()>& work) const = 0;

@@ -58,7 +58,7 @@ class Lease : public Block {
   explicit Lease(Arena& arena) : Block(arena.take()), arena_(arena) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
-  ~Lease() { arena_.give(*this); }
+  ~Lease() { arena_.give({data, region}); }
 
  private:
   Arena& arena_;

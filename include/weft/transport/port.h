@@ -9,7 +9,7 @@ class Worker;
 // Which of a worker's endpoints. Only with failover on does a rail have one for control messages
 // alone, which stays open while the data endpoints are replaced.
 struct PortId {
-  uint8_t rail;
+  uint32_t rail;
   bool control_only;
 };
 

@@ -112,7 +112,7 @@ class Session final : fabric::Client {
  private:
   // session.cc
   fabric::Path& path(PortId port) { return links_[port.rail].messages[port.control_only].path; }
-  PortId control_port(uint32_t rail) const { return {static_cast<uint8_t>(rail), failover_}; }
+  PortId control_port(uint32_t rail) const { return {rail, failover_}; }
   uint32_t control_rails() const { return failover_ ? rails_ : 1; }
   template <class Self, class Visit>
   static void for_each_path(Self& self, Visit visit);
@@ -124,7 +124,7 @@ class Session final : fabric::Client {
   void pump();
   void dispatch(const wire::Message& message, PortId port);
   void on_hello(const wire::Hello& hello);
-  void connect_rail(uint8_t rail, const wire::Hello& hello);
+  void connect_rail(uint32_t rail, const wire::Hello& hello);
   void refuse_hello(const wire::Hello& hello, const Error& error);
   void on_connect(const wire::Connect& request);
   void on_gone(const wire::Gone& gone);
