@@ -265,11 +265,13 @@ TEST_CASE("An abort tears down in an order that the provider accepts", "[hardwar
 TEST_CASE("Large messages use every rail evenly", "[hardware][sim][rdma]") {
   const Link link = open_link();
   const size_t rails = profile() == "p5" ? 4 : 2;
-  SIM(reseed)(1);
-  Stream(link, {{kMiB}}, {.rounds = 16, .window = 1}).run();
-  size_t busy = 0;
-  for (int nic = 0; nic < 4; ++nic) busy += SIM(rail_bytes)(nic) > 8 * kMiB / rails ? 1 : 0;
-  CHECK(busy >= rails);
+  // The simulator's delays are random, which must not pass for a slow rail.
+  for_each_seed(3, [&](uint64_t /*seed*/) {
+    Stream(link, {{kMiB}}, {.rounds = 32, .window = 1}).run();
+    size_t busy = 0;
+    for (int nic = 0; nic < 4; ++nic) busy += SIM(rail_bytes)(nic) > 24 * kMiB / rails ? 1 : 0;
+    CHECK(busy >= rails);
+  });
 }
 
 TEST_CASE("The data path makes no CUDA call", "[hardware][sim][gpu]") {

@@ -27,6 +27,7 @@ constexpr size_t kMostSteps = 200;
 alignas(65536) char application_memory[1 << 20];
 
 struct Gpu final : memory::Accelerator {
+  bool exports_dmabuf() const override { return false; }
   int device_of(const void* /*address*/) const override { return 0; }
   void outside_capture(const std::function<void()>& work) const override { work(); }
 };
@@ -94,6 +95,7 @@ class Run {
 
   FuzzedDataProvider input_;
   fi_rx_attr receive_queue_{};
+  fi_tx_attr transmit_queue_{};
   fi_info info_{};
   transport::Configuration configuration_;
   std::optional<transport::Device> device_;
@@ -122,6 +124,8 @@ Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
 
   receive_queue_.size = 16;
   info_.rx_attr = &receive_queue_;
+  transmit_queue_.size = 8;
+  info_.tx_attr = &transmit_queue_;
   configuration_.fabric.nics.push_back({fabric::Owned<fi_info>(&info_), "nic", {}, 0});
   platform::DevicePlan plan;
   plan.rails.resize(rdma ? 2 : 1);

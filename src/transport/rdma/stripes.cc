@@ -7,6 +7,7 @@
 namespace weft::rdma {
 namespace {
 
+constexpr uint32_t kSamples = 16;  // of a rail, before it is judged
 constexpr uint64_t kLargest = uint64_t{1} << 31;
 
 uint32_t align_down(uint64_t bytes) { return bytes / kStripeAlignment * kStripeAlignment; }
@@ -14,27 +15,33 @@ uint32_t align_down(uint64_t bytes) { return bytes / kStripeAlignment * kStripeA
 }  // namespace
 
 void Speedometer::finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now) {
+  auto& [cost, samples, finished_at] = rails_[rail];
   // A stripe's time starts when the one before it has finished.
-  const uint32_t polls = std::min(now - posted_at, now - std::exchange(finished_at_[rail], now));
-  const float sample = (static_cast<float>(polls) + 1) / static_cast<float>(bytes);
-  float& cost = polls_per_byte_[rail];
-  cost =
-      cost == 0 ? sample : cost + (std::min(sample, 4 * cost) - cost) / 8;  // a stall counts little
+  const uint32_t polls = std::min(now - posted_at, now - std::exchange(finished_at, now));
+  float sample = (static_cast<float>(polls) + 1) / static_cast<float>(bytes);
+  if (samples == kSamples)
+    sample = std::min(sample, 4 * cost);  // so that one stall counts little
+  else
+    ++samples;
+  cost += (sample - cost) / static_cast<float>(samples);
 }
 
 RailSpeeds Speedometer::speeds(uint32_t usable) {
   constexpr float kFull = 16, kSlowest = 2;
-  constexpr float kNoise = 1.3F;  // a rail this close to the best counts as its equal
+  constexpr float kNoise = 1.4F;  // a rail this close to the best counts as its equal
   float best = std::numeric_limits<float>::max();
   for (uint32_t rail = 0; rail < kMaxRails; ++rail)
-    if (usable >> rail & 1 && polls_per_byte_[rail] != 0)
-      best = std::min(best, polls_per_byte_[rail]);
+    if (usable >> rail & 1 && rails_[rail].samples == kSamples)
+      best = std::min(best, rails_[rail].polls_per_byte);
 
   RailSpeeds speeds{};
   for (uint32_t rail = 0; rail < kMaxRails; ++rail) {
-    float& cost = polls_per_byte_[rail];
-    if (cost > best) cost -= (cost - best) / 128;  // so that a rail that is left out is tried again
-    const float speed = cost > best ? kFull * kNoise * best / cost : kFull;
+    float& cost = rails_[rail].polls_per_byte;
+    float speed = kFull;
+    if (rails_[rail].samples == kSamples && cost > best) {
+      cost -= (cost - best) / 128;  // so that a rail that is left out is tried again
+      speed *= kNoise * best / cost;
+    }
     speeds[rail] = static_cast<uint32_t>(std::clamp(speed, kSlowest, kFull));
   }
   return speeds;

@@ -18,8 +18,12 @@ class Speedometer {
   RailSpeeds speeds(uint32_t usable);
 
  private:
-  std::array<float, kMaxRails> polls_per_byte_{};  // 0 until measured
-  std::array<uint32_t, kMaxRails> finished_at_{};
+  struct Rail {
+    float polls_per_byte = 0;  // a running mean
+    uint32_t samples = 0;      // in that mean
+    uint32_t finished_at = 0;
+  };
+  std::array<Rail, kMaxRails> rails_;
 };
 
 struct RailLoad {
