@@ -37,7 +37,7 @@ AC_OUTPUT
 
 AC_MSG_NOTICE([Weft $PACKAGE_VERSION
   libfabric     $weft_fabric_summary
-  GPU memory    $weft_cuda_summary
+  CUDA headers  $weft_cuda_summary
   weft tool     $weft_tool_summary
   tests         $weft_catch_summary
   prefix        $prefix])

@@ -1,5 +1,5 @@
 dnl CUDA_CPPFLAGS, HAVE_CUDA_H and HAVE_NCCL_H. Nothing of CUDA is linked: the driver is opened at
-dnl run time. nccl.h only serves a test of the result codes.
+dnl run time, and cuda.h checks our own declarations of it. nccl.h only serves a test of the result codes.
 AC_DEFUN([WEFT_CUDA], [
   AC_ARG_WITH([cuda],
     [AS_HELP_STRING([--with-cuda=PREFIX],
@@ -18,12 +18,10 @@ AC_DEFUN([WEFT_CUDA], [
       [AC_MSG_ERROR([--with-cuda: no $with_cuda/include/cuda.h])])])
   WEFT_INCLUDE_FLAG([CUDA_CPPFLAGS], [$weft_cuda_prefix])
 
-  weft_have_cuda=no
-  weft_cuda_summary="no: host memory only (pass --with-cuda=PREFIX for GPUDirect)"
+  weft_cuda_summary="none; GPU memory works, but the declarations of the driver go unchecked"
   AS_IF([test "$with_cuda" != no], [
     WEFT_FIND_HEADER([cuda.h], [$CUDA_CPPFLAGS], [
-      weft_have_cuda=yes
-      weft_cuda_summary="yes, with the headers in ${weft_cuda_prefix:-/usr}"
+      weft_cuda_summary="in ${weft_cuda_prefix:-/usr}"
       AC_DEFINE([HAVE_CUDA_H], [1], [Define if the CUDA Toolkit's headers are present.])
       WEFT_FIND_HEADER([nccl.h], [$CUDA_CPPFLAGS],
         [AC_DEFINE([HAVE_NCCL_H], [1], [Define if NCCL's public header is present.])])
@@ -31,5 +29,4 @@ AC_DEFUN([WEFT_CUDA], [
           [AC_MSG_ERROR([cuda.h is missing. Pass --with-cuda=PREFIX.])])])
   ])
   AC_SUBST([CUDA_CPPFLAGS])
-  AM_CONDITIONAL([HAVE_CUDA], [test $weft_have_cuda = yes])
 ])
