@@ -167,7 +167,8 @@ constexpr Setting kSettings[] = {
      "instance that has it."},
     {"STATS", Flag{&Settings::stats}, "Publish counters for the `weft` tool to read."},
     {"EXCLUDE_TCP_IF", Text{&Settings::exclude_tcp_if},
-     "Interfaces that the tcp provider must not use, separated by commas."},
+     "Interfaces that tcp leaves out, separated by commas. `FI_TCP_IFACE` overrides it, and `lo` "
+     "serves if there is no other."},
     {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable},
      "Register memory anew for every call, even where a live registration covers it."},
     {"DISABLE_DMABUF", Flag{&Settings::disable_dmabuf},

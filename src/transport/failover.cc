@@ -159,11 +159,13 @@ void Session::probe_rails(bool stalled) {
   const uint64_t now_ms = worker_.now_ms();
   const bool in_use = std::exchange(active_, false) || stalled;
   const auto undecided = [&](uint32_t rail) {
-    return synchronised_ && !(up_ >> rail & 1) && (in_use || !links_[rail].declared_down);
+    const Link& link = links_[rail];
+    return synchronised_ && !(up_ >> rail & 1) &&
+           (in_use || !link.declared_down || now_ms >= link.retry_at_ms);
   };
   bool needed = stalled;
   for (uint32_t rail = 0; rail < rails_; ++rail) needed |= undecided(rail);
-  if (!needed || comms_.empty()) return;
+  if (!needed) return;
 
   round_at_ms_ = now_ms;
   judge_round();

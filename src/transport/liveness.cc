@@ -141,6 +141,9 @@ void Session::check_silence() {
 // If the peer died without a word, nothing else would free this end.
 void Session::watch_empty_session() {
   const uint64_t now_ms = worker_.now_ms();
+  const auto unreachable = [](const Link& link) { return link.control_failed; };
+  if (failover_ && rails_ != 0 && std::all_of(links_.begin(), links_.begin() + rails_, unreachable))
+    return lose_peer(0, last_error_);
   const uint64_t timeout_ms = worker_.settings().peer_timeout_s * 1000;
   if (timeout_ms != 0 && now_ms >= message_at_ms_ + kEmptyLifeMs + timeout_ms)
     return condemn(network_fault(0, "no answer"));

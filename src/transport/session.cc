@@ -278,18 +278,18 @@ void Session::adopt(std::unique_ptr<Comm> comm) {
 
 // Closing a socket can discard what it still holds, so each rail ends with a message that the
 // peer's provider acknowledges.
-void Session::leave() {
+void Session::end(bool worker_is_closing) {
   if (left_) return;
   if (doom_ || !greeted_) {
     cancel_waiting();
     left_ = peer_left_ = true;
     return;
   }
-  if (worker_.capabilities().completes_before_delivery && !failover_)
+  if (worker_is_closing && worker_.capabilities().completes_before_delivery && !failover_)
     for (uint32_t rail = 0; rail < rails_; ++rail)
       if (links_[rail].data.has_posted)
         probe({rail, false}, wire::Probe::pong, FI_TRANSMIT_COMPLETE);
-  send(wire::Gone{.closing = 1});
+  send(wire::Gone{.closing = worker_is_closing});
   left_ = true;
 }
 

@@ -79,7 +79,7 @@ void Worker::say_goodbye() {
   constexpr useconds_t kPauseUs = 400;
   progress_everything();
   if (is_shut_down()) return;
-  for (auto& [key, session] : sessions_) session->leave();
+  for (auto& [key, session] : sessions_) session->end(true);
   const auto sending = [](const auto& entry) { return entry.second->is_still_leaving(); };
   for (int i = 0; i < kLingerPolls && !is_shut_down(); ++i) {
     progress_everything();
@@ -242,8 +242,10 @@ std::string Worker::failover_hint() const {
 
 Session& Worker::session_to(const wire::Handle& handle) {
   if (const auto known = dialled_.find(handle.worker);
-      known != dialled_.end() && known->second->takes_new_comms())
-    return *known->second;
+      known != dialled_.end() && known->second->takes_new_comms()) {
+    if (known->second->comm_count() != 0) return *known->second;
+    known->second->end(false);  // the peer may have given up on an empty session without a word
+  }
   const uint64_t key = (id_ + ++sessions_made_) << 1;
   Session& session = *(sessions_[key] = std::make_unique<Session>(*this, key));
   ask_to_collect();  // in case no comm follows

@@ -51,3 +51,10 @@ if [[ $(realpath -m "$libdir") == "$(realpath "$scratch")"/* ]]; then
   exits 0 "$scratch/bin/weft" bench -e 8 -n 1
   prints "^# Plugin $(realpath "$libdir")/libnccl-net-weft.so"
 fi
+
+# Progress is for terminals only.
+require_tools script
+exits 0 script -qec "$weft bench -p stream -e 16" /dev/null
+prints $'\r\e\\[K.*stream'
+bench 0 -p stream -e 16
+! grep -q $'\e' "$out" "$err" || fail "progress was written to a file"

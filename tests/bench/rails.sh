@@ -15,3 +15,8 @@ for rail in 0 1 2 3; do
   echo "rail $rail carried $sent bytes"
   ((sent > 8 << 20)) || fail "rail $rail carried too little"
 done
+
+unset FI_TCP_IFACE
+OFI_NCCL_EXCLUDE_TCP_IF=rail1,rail3 OFI_NCCL_FORCE_NUM_RAILS=1 \
+  exits 0 ip netns exec host1 "$weft" bench --ranks 1 -p stream -e 8 --json
+json_has '[.plugin.devices[].rails[]] == ["rail0", "rail2"]'

@@ -137,6 +137,17 @@ TEST_CASE("The protocol follows the hardware, and says why", "[startup][sim]") {
   });
 }
 
+TEST_CASE("A libfabric that is too old for EFA is named, with the remedy", "[startup][sim]") {
+  isolated({}, [] {
+    here();
+    constexpr uint32_t kNeeded = FI_VERSION(1, 22);
+    const bool old_build = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) < kNeeded;
+    const bool too_old = profile() != "cxi" && (old_build || libfabric_version() < kNeeded);
+    CHECK(count_warnings({"too old for EFA", old_build ? "Rebuild" : "Update"}) ==
+          (too_old ? 1 : 0));
+  });
+}
+
 TEST_CASE("Forcing RDMA where it cannot work is refused", "[startup][sim][sendrecv]") {
   isolated({"OFI_NCCL_PROTOCOL=RDMA"}, [] {
     const std::string log = log_of_refusal();

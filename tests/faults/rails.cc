@@ -384,6 +384,48 @@ TEST_CASE("A restored rail returns, and later each time that it flaps", "[rails]
   }
 }
 
+TEST_CASE("An idle connection takes a restored rail back", "[rails][failover]") {
+  Duplex job(5);
+  SIM(kill_rail)(1, 0, kAll, WEFT_SIM_ERRORS);
+  job.settle();
+  SIM(restore_rail)(kAll, kAll, kAll);
+  const auto back = [&] {
+    job.step();
+    return count_lines({"Rail 1", "back in use"}) == 1;
+  };
+  CHECK(seconds_until(back, 10, kInProcess) <= 10);
+}
+
+TEST_CASE("A peer that gave up on an idle session can be called again", "[rails][sim]") {
+  Job job(2);
+  CHECK(works(open_link(job.site(0), job.site(1))));
+  const auto idle = [&] { return job.step() != 0; };
+  seconds_until(idle, 2, kInProcess);
+  {
+    SIM(freeze_peer)(0);  // so that only rank 1 probes, and meets the fault
+    SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_ERRORS);
+    seconds_until(idle, 15, kInProcess);
+    SIM(restore_rail)(kAll, kAll, kAll);
+    SIM(thaw_peer)(0);
+  }
+  seconds_until(idle, 1, kInProcess);
+  CHECK(works(open_link(job.site(0), job.site(1))));
+}
+
+TEST_CASE("A peer that dies with no comm open leaves no address behind", "[rails][sim]") {
+  Job job(2);
+  job.step();
+  const uint64_t entries = SIM(count)(WEFT_SIM_AV_ENTRIES);
+  CHECK(works(open_link(job.site(0), job.site(1))));
+  const auto idle = [&] { return job.step() != 0; };
+  seconds_until(idle, 2, kInProcess);
+  const uint64_t for_each_end = (SIM(count)(WEFT_SIM_AV_ENTRIES) - entries) / 2;
+  REQUIRE(for_each_end > 0);
+  job.kill(1);
+  seconds_until(idle, 15, kInProcess);
+  CHECK(SIM(count)(WEFT_SIM_AV_ENTRIES) <= entries + for_each_end);
+}
+
 TEST_CASE("No mix of faults gives a wrong byte, a hang or a late write", "[chaos]") {
   Job(2).add(0, 1, {{1}}, {}).stream.run();
   const std::string baseline = live_objects_at_rest();

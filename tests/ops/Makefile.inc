@@ -1,6 +1,6 @@
 ops_scripts = \
   tests/ops/doctor_hosts.sh tests/ops/doctor_mock.sh tests/ops/doctor_plugin.sh \
-  tests/ops/doctor_sim.sh \
+  tests/ops/counters.sh tests/ops/doctor_sim.sh \
   tests/ops/prometheus.sh tests/ops/stalled_nccl.sh tests/ops/stats.sh tests/ops/top.sh
 EXTRA_DIST += $(ops_scripts) tests/ops/lib.sh
 TESTS += $(ops_scripts)

@@ -65,10 +65,10 @@ ranks() {
   local job=("WORLD_SIZE=$#" "LOCAL_WORLD_SIZE=$#" MASTER_ADDR=127.0.0.1
     "MASTER_PORT=$((20000 + $$ % 10000))")
   for ((rank = 1; rank < $#; rank++)); do
-    timeout 120 env "${job[@]}" RANK=$rank "${@:rank+1:1}" "$weft" doctor --json >>"$work/others" &
+    timeout 120 env "${job[@]}" RANK=$rank "${@:rank+1:1}" "$weft" doctor --json --timeout 8 >>"$work/others" &
     others+=($!)
   done
-  doctor "$status" "${job[@]}" RANK=0 "$1"
+  doctor "$status" "${job[@]}" RANK=0 "$1" -- --timeout 8
   for rank in "${others[@]}"; do
     if wait "$rank"; then ((status == 0)); else ((status == $?)); fi || fail "ranks' statuses differ"
   done
@@ -93,6 +93,15 @@ finds warning transfer 'rail 1: not tested'
 ranks 1 A=1 OFI_NCCL_PROTOCOL=SENDRECV
 finds failure ranks 'protocol differs: RDMA on rank 0 .*SENDRECV on rank 1'
 finds failure transfer 'to rank 1 '
+
+ranks 1 A=1 FI_PROVIDER=shm
+finds failure ranks 'provider differs: .*shm on rank 1'
+ranks 1 A=1 NCCL_NET_PLUGIN="$build/tests/ops/libnccl-net-mock.so"
+finds warning ranks 'Weft version differs: .*none on rank 1'
+
+echo "a locked-memory limit that only hardware would mind"
+doctor 0 bash -c 'ulimit -l 64 && exec "$@"' limited
+finds warning memlock 'limited to 64 KiB; that is enough here'
 
 echo "mpirun"
 if command -v mpirun >/dev/null && mpirun --version | grep -q 'Open MPI'; then

@@ -80,3 +80,9 @@ limited=(bash -c 'ulimit -l 64 && exec "$@"' limited)
 ((EUID != 0)) || limited+=(setpriv --bounding-set -ipc_lock)
 doctor 1 "${p5[@]}" "${limited[@]}"
 finds failure memlock 'limited to 64 KiB, and every .* => .*ulimit -l unlimited'
+if ((EUID == 0)) && [[ $(setpriv --dump) == *ipc_lock* ]] && grep -q ' 4294967295$' /proc/self/uid_map; then
+  doctor 0 "${simulate[@]}" --machine none p5 bash -c 'ulimit -l 64 && exec "$@"' limited
+  finds warning memlock 'exempt \(CAP_IPC_LOCK\)'
+else
+  echo "  not checked: the exemption needs CAP_IPC_LOCK"
+fi

@@ -1,6 +1,6 @@
 // A session joins one worker to another, for all the comms that go from the first to the second.
 // It carries their control messages (session.cc), decides whether the peer is alive (liveness.cc),
-// and which rails reach it (failover.cc). It lasts until one of the two closes or is lost.
+// and which rails reach it (failover.cc). Once empty, it waits to learn that the peer has closed.
 #pragma once
 
 #include <array>
@@ -81,7 +81,7 @@ class Session final : fabric::Client {
   int waiting_listeners = 0;  // that hold a request from this session
 
   void tick();
-  void leave();  // the worker is closing
+  void end(bool worker_is_closing);
   bool is_still_leaving() const { return !peer_left_ && outstanding() > 0; }
   bool collect();  // frees the finished comms; true if the session may go too
 
