@@ -263,7 +263,8 @@ TEST_CASE("An abort tears down in an order that the provider accepts", "[hardwar
 }
 
 TEST_CASE("Large messages use every rail evenly", "[hardware][sim][rdma]") {
-  const Link link = open_link();
+  Context from, to;  // which know nothing of earlier tests' traffic
+  const Link link = open_link({from, 0}, {to, 1});
   const size_t rails = profile() == "p5" ? 4 : 2;
   // The simulator's delays are random, which must not pass for a slow rail.
   for_each_seed(3, [&](uint64_t /*seed*/) {

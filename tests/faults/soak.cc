@@ -1,6 +1,7 @@
 // Nothing grows with use. WEFT_TEST_SOAK=full runs the long version.
 #include <unistd.h>
 
+#include "tests/faults/time.h"
 #include "tests/support/catch.h"
 #include "tests/support/probes.h"
 #include "tests/support/process.h"
@@ -22,11 +23,14 @@ Footprint footprint_at_rest() {
 }
 
 // Runs `cycle` to warm up, and then `count` times between two measurements.
-void check_flat(uint64_t count, const std::function<void()>& cycle) {
+void check_flat(
+    uint64_t count, const std::function<void()>& cycle, const std::function<void()>& rest = [] {}) {
   for (uint64_t i = 0; i < 2 + count / 10; ++i) cycle();
+  rest();
   const Footprint before = footprint_at_rest();
   const std::string objects = live_objects();
   for (uint64_t i = 0; i < count; ++i) cycle();
+  rest();
   const Footprint after = footprint_at_rest();
 
   // The allowances are for the allocator's caches, and do not depend on the length of the run.
@@ -60,14 +64,18 @@ TEST_CASE("Connections leave nothing behind", "[soak]") {
 
 TEST_CASE("Peers that come and go leave no addresses behind", "[soak]") {
   const Link keeps_endpoints_open = open_link(here(), here());
-  // Each cycle opens endpoints, which real providers do slowly.
-  check_flat(simulated() ? soak_length(200, 10'000) : soak_length(5, 500), [] {
+  const auto visit = [] {
     Context visitor;
     const Link out = open_link(here(), {visitor, 1});
     const Link in = open_link({visitor, 1}, here());
     use_briefly(out);
     use_briefly(in);
-  });
+  };
+  // A visitor's last message can be lost with its endpoint. The probe after 10 s then finds out.
+  Attempt polling(here());
+  const auto rest = [&] { seconds_until([&] { return polling.poll(); }, 15, kWithKernel); };
+  // Each visit opens endpoints, which real providers do slowly.
+  check_flat(simulated() ? soak_length(200, 10'000) : soak_length(5, 500), visit, rest);
 }
 
 TEST_CASE("Loading, init and finalize leave nothing behind", "[soak]") {
