@@ -208,8 +208,7 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   }
 }
 
-bool Endpoint::poll() {
-  constexpr size_t kBatch = 32;
+[[gnu::always_inline]] inline ssize_t Endpoint::read_batch() {
   fi_cq_data_entry entries[kBatch];
   const ssize_t count = fi_cq_read(parts_.completions.get(), entries, kBatch);
   if (count > 0) {
@@ -225,6 +224,19 @@ bool Endpoint::poll() {
   } else if (count != -FI_EAGAIN && count != 0) [[unlikely]] {
     read_error(count);
   }
+  return count;
+}
+
+// One poll serves a sweep over all comms, so it must take all that is there, or the cost of a
+// message would grow with their number. The bound is for a peer that never stops.
+[[gnu::noinline]] void Endpoint::read_backlog() {
+  for (size_t taken = kBatch; taken < budget_.size && read_batch() == kBatch;) taken += kBatch;
+}
+
+bool Endpoint::poll() {
+  const ssize_t count = read_batch();
+  if (count == kBatch) [[unlikely]]
+    read_backlog();
   if (blocked_) [[unlikely]]
     retry_blocked();
   if (rejected_) [[unlikely]] {

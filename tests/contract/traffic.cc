@@ -321,6 +321,30 @@ TEST_CASE("Sixty-four senders outrun one receiver", "[traffic]") {
   drive(ends);
 }
 
+// Otherwise each sweep over many comms would finish only a few messages.
+TEST_CASE("One sweep finishes everything that has arrived", "[traffic][sim][rdma]") {
+  const SimSetting prompt("DELAY", "0"), willing("REFUSE", "0");
+  std::list<Link> links;
+  std::list<Stream> streams;
+  for (int i = 0; i < 400; ++i)
+    streams.emplace_back(links.emplace_back(open_link()), Plan{{64}},
+                         Style{.memory = Memory::host});
+  until("every send", [&] {
+    bool all = true;
+    for (Stream& stream : streams) {
+      stream.receiver.post();
+      stream.sender.step();
+      all &= stream.sender.posted() == 1;
+    }
+    return all;
+  });
+  SIM(settle)();
+  for (int sweep = 0; sweep < 2; ++sweep)  // the first may count on a poll that is already past
+    for (Stream& stream : streams) stream.receiver.poll();
+  CHECK(std::all_of(streams.begin(), streams.end(), [](Stream& s) { return s.receiver.done(); }));
+  for (Stream& stream : streams) stream.run();
+}
+
 TEST_CASE("A profiler sees each buffer's transfer start and stop", "[traffic]") {
   static struct {
     std::vector<void*> parents;  // of started events, each of which is its parent's address

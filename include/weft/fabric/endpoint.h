@@ -100,6 +100,8 @@ class Endpoint {
     uint32_t paths;
   };
 
+  static constexpr ssize_t kBatch = 32;  // completions in one read
+
   static size_t index(Lane lane) { return static_cast<size_t>(lane); }
 
   // False means "try again". The verb is an argument so that a constant one folds away.
@@ -139,6 +141,8 @@ class Endpoint {
   void fail(Operation& operation, const Failure& failure);
   void release(Operation& operation);
   void read_error(ssize_t result);
+  ssize_t read_batch();
+  void read_backlog();
 
   Domain& domain_;
   const QueueBudget& budget_;
