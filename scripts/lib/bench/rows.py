@@ -63,7 +63,7 @@ class Bench:
     def in_turn(self, fabric: Fabric, *runs: str) -> list[list[Result]]:
         """For runs that differ in their options, which --vs cannot compare."""
         results: list[list[Result]] = [[] for _ in runs]
-        for _ in range(max(1, round(7 * self.effort))):
+        for _ in range(max(1, round(15 * self.effort))):
             for index, options in enumerate(runs):
                 results[index] += self.tool.run(fabric, f"{options} --pin")
         return results
@@ -248,11 +248,16 @@ def median_of(results: list[Result], key: str) -> float:
     return median(float(result[key]) for result in results)
 
 
+def paired_ratio(first: list[Result], second: list[Result], key: str) -> float:
+    """The median over neighbouring runs, since the machine's pace drifts."""
+    return median(float(a[key]) / float(b[key]) for a, b in zip(first, second, strict=True))
+
+
 def threads(bench: Bench) -> Iterator[Line]:
     """Two proxy threads on one device. Each drives both ends of its comm, so two CPUs suffice."""
     runs = bench.in_turn(NULL, *(f"-p stream -e 8 --ranks 1 -t {n} --seconds 0.2" for n in (2, 1)))
     two, one = ({"rate_per_s": median_of(results, "rate_per_s")} for results in runs)
-    gain = two["rate_per_s"] / one["rate_per_s"]
+    gain = paired_ratio(runs[0], runs[1], "rate_per_s")
     measure = "Two proxy threads on one device, against one"
     yield Line(measure, NULL, rate(two), rate(one), gain, "× the speed", Target(1.6))
 
@@ -264,13 +269,16 @@ def scaling(bench: Bench) -> Iterator[Line]:
         NULL, *(f"-p stream -e 8 --comms {n} --seconds 0.2" for n in (1000, 100))
     )
     connects = bench.in_turn(NULL, *(f"-p connect -n {n}" for n in (1000, 100)))
-    for measure, (many, few), unit in (
-        ("Time per message", [1e6 / median_of(r, "rate_per_s") for r in streams], "µs"),
-        ("Set-up time per connection", [median_of(r, "time_us") for r in connects], "µs"),
-        ("Memory per comm", [median_of(r, "bytes_per_comm") / 1024 for r in connects], "KiB"),
+    for result in streams[0] + streams[1]:
+        result["message_us"] = 1e6 / result["rate_per_s"]
+    for measure, runs, key, scale, unit in (
+        ("Time per message", streams, "message_us", 1, "µs"),
+        ("Set-up time per connection", connects, "time_us", 1, "µs"),
+        ("Memory per comm", connects, "bytes_per_comm", 1024, "KiB"),
     ):
         measure += " with 1,000 comms, against 100"
-        yield Line(measure, NULL, f"{many:.3g} {unit}", f"{few:.3g} {unit}", many / few, "×", flat)
+        many, few = (f"{median_of(results, key) / scale:.3g} {unit}" for results in runs)
+        yield Line(measure, NULL, many, few, paired_ratio(runs[0], runs[1], key), "×", flat)
 
 
 def counters(bench: Bench) -> Iterator[Line]:
