@@ -270,6 +270,8 @@ TEST_CASE("Large messages use every rail evenly", "[hardware][sim][rdma]") {
   for_each_seed(3, [&](uint64_t /*seed*/) {
     Stream(link, {{kMiB}}, {.rounds = 32, .window = 1}).run();
     size_t busy = 0;
+    CAPTURE(SIM(rail_bytes)(0) / kKiB, SIM(rail_bytes)(1) / kKiB, SIM(rail_bytes)(2) / kKiB,
+            SIM(rail_bytes)(3) / kKiB);
     for (int nic = 0; nic < 4; ++nic) busy += SIM(rail_bytes)(nic) > 24 * kMiB / rails ? 1 : 0;
     CHECK(busy >= rails);
   });

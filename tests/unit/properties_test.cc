@@ -171,14 +171,16 @@ TEST_CASE("A slow rail gets less, and its full share once it has recovered") {
   rdma::Speedometer speedometer;
   uint32_t now = UINT32_MAX - 1000;
   // Rail 2 takes `slowdown` times as long as the others. Returns its part of the last message.
-  const auto part_after = [&](uint32_t messages, uint32_t slowdown) {
+  const auto part_after = [&](uint32_t messages, uint32_t slowdown, uint32_t depth = 2) {
     uint64_t part = 0;
     for (uint32_t turn = 0; turn < messages; ++turn, now += 10'000) {
       const auto plan =
           rdma::plan_stripes(kMiB, {0b1111, {}, turn, speedometer.speeds(0b1111)}, limits);
       for (uint32_t i = 0; i < plan.count; ++i) {
         const auto [offset, bytes, rail] = plan.stripes[i];
-        speedometer.finished(rail, bytes, now, now + bytes / 1024 * (rail == 2 ? slowdown : 1));
+        const uint32_t polls = bytes / 1024 * (rail == 2 ? slowdown : 1);
+        for (uint32_t place = 1; place <= depth; ++place)
+          speedometer.finished(rail, bytes, now, now + place * polls);
       }
       part = shares_of(plan)[2];
     }
@@ -188,6 +190,7 @@ TEST_CASE("A slow rail gets less, and its full share once it has recovered") {
   const uint64_t slow_part = part_after(50, 4);
   CHECK((slow_part > kMiB / 14 && slow_part < kMiB / 9));
   CHECK(part_after(50, 1) == kMiB / 4);
+  CHECK(part_after(50, 4, 1) == kMiB / 4);  // with no queue, that could be latency
 }
 
 // Grants and immediates.

@@ -15,9 +15,10 @@ uint32_t align_down(uint64_t bytes) { return bytes / kStripeAlignment * kStripeA
 }  // namespace
 
 void Speedometer::finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now) {
-  auto& [cost, samples, finished_at] = rails_[rail];
+  auto& [cost, samples, finished_at, queued] = rails_[rail];
   // A stripe's time starts when the one before it has finished.
   const uint32_t polls = std::min(now - posted_at, now - std::exchange(finished_at, now));
+  queued = queued << 1 | (polls < now - posted_at);
   float sample = (static_cast<float>(polls) + 1) / static_cast<float>(bytes);
   if (samples == kSamples)
     sample = std::min(sample, 4 * cost);  // so that one stall counts little
@@ -40,7 +41,8 @@ RailSpeeds Speedometer::speeds(uint32_t usable) {
     float speed = kFull;
     if (rails_[rail].samples == kSamples && cost > best) {
       cost -= (cost - best) / 128;  // so that a rail that is left out is tried again
-      speed *= kNoise * best / cost;
+      // Without a queue the time may be mere latency, which a smaller share would only make worse.
+      if (rails_[rail].queued != 0) speed *= kNoise * best / cost;
     }
     speeds[rail] = static_cast<uint32_t>(std::clamp(speed, kSlowest, kFull));
   }

@@ -22,6 +22,7 @@ class Speedometer {
     float polls_per_byte = 0;  // a running mean
     uint32_t samples = 0;      // in that mean
     uint32_t finished_at = 0;
+    uint16_t queued = 0;  // a bit for each recent stripe that waited behind another
   };
   std::array<Rail, kMaxRails> rails_;
 };
