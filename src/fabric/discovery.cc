@@ -77,6 +77,8 @@ Capabilities declared_capabilities(const fi_info& info, ProviderTraits traits, P
   capabilities.posts_are_system_calls = traits.sockets;
   capabilities.refuses_dead_peers = traits.sockets;
   capabilities.unexpected_messages_stall = traits.unexpected_messages_stall;
+  capabilities.allocates_unexpected_messages = traits.allocates_unexpected_messages;
+  capabilities.crashes_on_cut_write = traits.crashes_on_cut_write;
   capabilities.unreachable_remedy = traits.unreachable_remedy;
   return capabilities;
 }

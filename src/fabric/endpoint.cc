@@ -3,12 +3,35 @@
 #include <rdma/fi_cm.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <utility>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 
 namespace weft::fabric {
+namespace {
+
+// The bytes go without CQ data, and the CQ data in an empty write, which cannot be cut. Nothing
+// polls between the two, so they share one connection and keep their order. If the second is
+// refused, both are posted again, which is harmless while the receiver has not been told.
+ssize_t split_write(fid_ep* endpoint, const fi_msg_rma* whole, uint64_t flags) {
+  if (!(flags & FI_REMOTE_CQ_DATA) || whole->msg_iov->iov_len == 0)
+    return fi_writemsg(endpoint, whole, flags);
+
+  fi_msg_rma bytes = *whole;
+  bytes.context = nullptr;
+  if (const ssize_t refused = fi_writemsg(endpoint, &bytes, FI_COMPLETION)) return refused;
+
+  const iovec nothing{whole->msg_iov->iov_base, 0};
+  const fi_rma_iov nowhere{whole->rma_iov->addr, 0, whole->rma_iov->key};
+  fi_msg_rma notice = *whole;
+  notice.msg_iov = &nothing;
+  notice.rma_iov = &nowhere;
+  return fi_writemsg(endpoint, &notice, flags);
+}
+
+}  // namespace
 
 QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
     : size(queue_size), granted_writes(queue_size * 3 / 8), eager_writes(queue_size / 8) {
@@ -16,7 +39,8 @@ QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
   const size_t wanted = domain.capabilities().writes_consume_receives ? 256 : 32;
   const auto control_in = std::min({wanted, receive_queue / 2, queue_size / 8});
   // Below rxm's 2048, so that on sockets EAGAIN can only mean "no connection".
-  const auto data_out = std::min<size_t>(1024, queue_size / 4);
+  const size_t posts_per_write = domain.capabilities().crashes_on_cut_write ? 2 : 1;
+  const auto data_out = std::min<size_t>(1024, queue_size / 4) / posts_per_write;
   const auto control_out = std::min<size_t>(512, queue_size / 8);
   const auto data_in = std::min(receive_queue - control_in, queue_size / 2);
   lanes = {static_cast<uint32_t>(data_out), static_cast<uint32_t>(control_out),
@@ -29,6 +53,7 @@ Endpoint::Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer
       budget_(budget),
       observer_(observer),
       writes_consume_receives_(domain.capabilities().writes_consume_receives),
+      splits_writes_(domain.capabilities().crashes_on_cut_write),
       room_(budget.lanes) {}
 
 void Endpoint::open() try {
@@ -38,6 +63,7 @@ void Endpoint::open() try {
     check(fi_setopt(&raw()->fid, FI_OPT_ENDPOINT, option.name, &option.value, sizeof(bool)),
           "fi_setopt", nic);
   check(fi_enable(raw()), "fi_enable", nic);
+  if (raw()->rma) write_ = splits_writes_ ? split_write : raw()->rma->writemsg;
 
   size_t size = address_.bytes.size() - 1;
   check(fi_getname(&raw()->fid, address_.bytes.data(), &size), "fi_getname", nic);
@@ -188,6 +214,9 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   fi_cq_err_entry& entry = padded.entry;
   if (result == -FI_EAVAIL) result = fi_cq_readerr(parts_.completions.get(), &entry, 0);
   if (result == -FI_EAGAIN) return;
+  // The first half of a split write. A lost connection fails the second half too, and that reports.
+  if (splits_writes_ && (entry.flags & FI_WRITE) && !entry.op_context && entry.err != EFAULT)
+    return;
 
   Failure failure{std::abs(result < 0 ? static_cast<int>(result) : entry.err), {}};
   failure.text = fi_strerror(failure.error);

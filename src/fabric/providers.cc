@@ -26,7 +26,10 @@ constexpr std::array<ProviderTraits, 7> kProviders{{
      .unreachable_remedy =
          "Check that the peer is running, and that both processes have the same VNI."},
     {.name = "verbs", .hardware = true},
-    {.name = "tcp;ofi_rxm", .sockets = true},
+    {.name = "tcp;ofi_rxm",
+     .sockets = true,
+     .allocates_unexpected_messages = true,
+     .crashes_on_cut_write = true},
     {.name = "tcp", .sockets = true, .unexpected_messages_stall = true},
     {.name = "shm", .unexpected_messages_stall = true},
     {.name = "net", .sockets = true, .unexpected_messages_stall = true},
@@ -64,6 +67,9 @@ Owned<fi_info> make_hints(const std::string& provider, Protocol protocol, bool g
     hints->caps |= FI_TAGGED;
     hints->domain_attr->mr_mode |= FI_MR_ENDPOINT;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+    // rxm ignores the completion level of a send, and takes the endpoint's. Native tcp does the
+    // reverse.
+    if (traits_of(provider).sockets) hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
   }
   if (gpu) {
     hints->caps |= FI_HMEM | FI_RMA | FI_READ | FI_REMOTE_READ;  // the flush is a read

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "weft/base/limits.h"
 #include "weft/base/text.h"
 
 namespace weft::platform {
@@ -60,6 +61,13 @@ std::vector<environment::Variable> fabric_defaults(const Machine& machine,
   if (machine.has(PciKind::slingshot) || named("cxi")) append(variables, kCxi);
   if (named("tcp")) append(variables, kTcp);
   return variables;
+}
+
+// Past this limit rxm fetches a message by rendezvous, and crashes if the connection ends
+// meanwhile. It refuses a peer whose limit differs.
+std::vector<environment::Variable> endpoint_defaults(const FabricSummary& fabric) {
+  if (fabric.provider != "tcp;ofi_rxm" || fabric.protocol != Protocol::sendrecv) return {};
+  return {{"FI_OFI_RXM_EAGER_LIMIT", std::to_string(kMaxMessageBytes)}};
 }
 
 std::vector<environment::Variable> nccl_defaults(const Machine& machine,

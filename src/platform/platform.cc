@@ -173,6 +173,7 @@ std::vector<DevicePlan> plan_devices(const Settings& settings, const Machine& ma
   std::vector<DevicePlan> devices = group_nics(settings, machine, fabric);
   log_devices(machine, fabric, devices);
   check_fabric(settings, machine, fabric);
+  apply(endpoint_defaults(fabric));
   if (user_chose_another_network()) return devices;
   apply(nccl_defaults(machine, fabric, loaded_nccl_version()));
   check_low_latency(machine, fabric);

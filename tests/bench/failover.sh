@@ -2,10 +2,7 @@
 # A verified stream over four tcp rails survives losing one of them, and takes it back into use.
 # shellcheck source=tests/bench/hosts.sh
 source "$(dirname "$0")/hosts.sh"
-# shellcheck source=tests/support/provider.sh
-source "$(dirname "$0")/../support/provider.sh"
 require_tools jq nft
-avoid_rxm
 
 two_hosts_with_four_rails
 ip netns exec host2 nft add table inet probe || skip "this kernel has no nftables"

@@ -189,18 +189,19 @@ TEST_CASE("An hour without a message, or a pause of the whole job, harms nobody"
 }
 
 TEST_CASE("A peer that finishes its sends and exits harms nobody", "[dead]") {
-  for (const size_t bytes : {size_t{64}, 200 * kKiB}) {
+  for (const size_t bytes : {size_t{64}, 200 * kKiB, 8 * kMiB}) {
     Context context;
     const Site site(context, 0);
     const Link other = open_link(site, site);
     Peer peer;
     const Comm comm = peer.open_for_receiving(site);
-    Receiver receiver(comm, Peer::plan(bytes), {.rounds = 16});
+    const uint64_t count = bytes > kMiB ? 1 : 16;  // so that all can be posted at once
+    Receiver receiver(comm, Peer::plan(bytes), {.rounds = count});
     Stream later(other, {{100}});
 
     // Our requests stay untested until the peer has gone.
     driver::clear_log();
-    peer.carry_and_leave(bytes, 16);
+    peer.carry_and_leave(bytes, count);
     until("the peer's sends", [&] {
       receiver.post();
       later.receiver.step();
@@ -346,6 +347,32 @@ TEST_CASE("A close with requests in flight is an abort too", "[abort]") {
   CHECK(seconds_to_fail(sender, timeout_bound_s()) <= timeout_bound_s());
   const Link next = open_link({from, 0}, {to, 1});
   CHECK(works(next));
+  CHECK(span(target).is_blank());
+}
+
+TEST_CASE("An abort can cut a message that has partly arrived", "[abort][software]") {
+  constexpr size_t kBytes = 64 * kMiB;  // more than the sockets hold
+  Context from, to;
+  Link link = open_link({from, 0}, {to, 1});
+  const StoppedClock no_housekeeping;
+  driver::Buffer source(kBytes, test_memory()), target(kBytes, test_memory());
+  const Registration sent(link.send, source);
+  Registration received(link.receive, target);
+  span(source).write_payload(1);
+  span(target).write_blank();
+  Operation send(link.send, sent), receive(link.receive, received);
+  until("the first bytes", [&] {
+    send.poll();
+    receive.poll();
+    return !Span{target, 0, 64}.is_blank();
+  });
+  REQUIRE_FALSE(receive.poll());
+
+  REQUIRE(received.release() == Status::ok);
+  REQUIRE(link.receive.close() == Status::ok);
+  span(target).write_blank();
+  for (int i = 0; i < 1000; ++i) send.poll();
+  CHECK(works(open_link({to, 1}, {to, 1})));
   CHECK(span(target).is_blank());
 }
 

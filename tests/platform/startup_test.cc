@@ -76,6 +76,16 @@ TEST_CASE("each machine gets its defaults, and logs them") {
   CHECK(nccl_defaults(machine, healthy_fabric(machine), 21805).back().name != "NCCL_NVLS_ENABLE");
 }
 
+TEST_CASE("only sendrecv on tcp under rxm raises the eager limit") {
+  FabricSummary fabric;
+  fabric.provider = "tcp;ofi_rxm";
+  CHECK(endpoint_defaults(fabric).empty());
+  fabric.protocol = Protocol::sendrecv;
+  CHECK(endpoint_defaults(fabric).at(0).value == "2147483647");
+  fabric.provider = "verbs;ofi_rxm";
+  CHECK(endpoint_defaults(fabric).empty());
+}
+
 TEST_CASE("the user's values win") {
   const Sandbox sandbox(
       {{"NCCL_BUFFSIZE", "1024"}, {"FI_EFA_FORK_SAFE", "0"}, {"NCCL_TOPO_FILE", "/dev/null"}});

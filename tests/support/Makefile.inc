@@ -1,4 +1,4 @@
-# One program holds the tests that drive the plugin through its ABI. tests/support/provider.sh tests/support/run starts it
+# One program holds the tests that drive the plugin through its ABI. tests/support/run starts it
 # once for each configuration.
 if HAVE_CATCH
 check_PROGRAMS += tests/blackbox

@@ -31,8 +31,11 @@ struct Capabilities {
   // Traits of socket providers.
   bool completes_before_delivery = false;  // a completion only means "in the socket buffer"
   bool posts_are_system_calls = false;
-  bool refuses_dead_peers = false;         // posts return EAGAIN for ever, and no error comes
-  bool unexpected_messages_stall = false;  // they hold up everything on their connection
+  bool refuses_dead_peers = false;             // posts return EAGAIN for ever, and no error comes
+  bool unexpected_messages_stall = false;      // they hold up everything on their connection
+  bool allocates_unexpected_messages = false;  // whole, however long
+  // If a connection ends while a write with CQ data has partly arrived, the receiver crashes.
+  bool crashes_on_cut_write = false;
 
   const char* unreachable_remedy = "";  // for a peer that never answers
 };

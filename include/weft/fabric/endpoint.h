@@ -120,7 +120,7 @@ class Endpoint {
   [[gnu::always_inline]] ssize_t post(Verb verb, Operation& op, fi_addr_t to, uint64_t flags) {
     if (verb == Verb::write || verb == Verb::read) {
       op.rma.addr = to;
-      return verb == Verb::write ? fi_writemsg(raw(), &op.rma, flags)
+      return verb == Verb::write ? write_(raw(), &op.rma, flags)
                                  : fi_readmsg(raw(), &op.rma, flags);
     }
     if (verb == Verb::send || verb == Verb::receive) {
@@ -148,9 +148,11 @@ class Endpoint {
   const QueueBudget& budget_;
   Observer& observer_;
   const bool writes_consume_receives_;
+  const bool splits_writes_;
 
   Pool<Operation> operations_;  // outlives the endpoint, which writes into their contexts
   EndpointParts parts_;
+  decltype(fi_ops_rma::writemsg) write_ = nullptr;  // the provider's, unless writes are split
   Address address_;
   std::map<Address, Destination> destinations_;
   std::map<fi_addr_t, Address> names_;

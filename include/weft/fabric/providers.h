@@ -15,6 +15,8 @@ struct ProviderTraits {
   bool efa = false;  // has EFA's endpoint options, and a shared-memory peer
   bool sockets = false;
   bool unexpected_messages_stall = false;
+  bool allocates_unexpected_messages = false;
+  bool crashes_on_cut_write = false;
   uint32_t dmabuf_since = 0;  // earlier releases accept a DMA-BUF, and register something else
   const char* unreachable_remedy =
       "Check that the peer is running, and that no firewall or route blocks either direction.";

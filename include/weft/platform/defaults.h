@@ -15,6 +15,9 @@ namespace weft::platform {
 std::vector<environment::Variable> fabric_defaults(const Machine& machine,
                                                    std::string_view provider_filter);
 
+// Those that the provider reads whenever an endpoint opens, so that they can follow discovery.
+std::vector<environment::Variable> endpoint_defaults(const FabricSummary& fabric);
+
 // `nccl_version` is as ncclGetVersion gives it, or 0 if unknown.
 std::vector<environment::Variable> nccl_defaults(const Machine& machine,
                                                  const FabricSummary& fabric, int nccl_version);

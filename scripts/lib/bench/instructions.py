@@ -14,10 +14,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from tool import NULL, ROOT, TCP, BenchError, Fabric, Tool
+from tool import NULL, P4D, ROOT, TCP, BenchError, Fabric, Tool
 
 RECORD = ROOT / "tests/bench/instructions.tsv"
-MARGIN = 0.03
+MARGIN = 0.02
 SKIPPED = 77
 
 
@@ -33,7 +33,8 @@ class Case:
 RDMA_SMALL = Case("rdma-8", NULL, "RDMA", "8", 512)
 RDMA_LARGE = Case("rdma-512K", NULL, "RDMA", "512K", 16)
 SENDRECV_SMALL = Case("sendrecv-8", TCP, "SENDRECV", "8", 512)
-CASES = (RDMA_SMALL, RDMA_LARGE, SENDRECV_SMALL)
+# The recorded ones are all simulated: on tcp, the number of polls depends on the kernel's timing.
+CASES = (RDMA_SMALL, RDMA_LARGE, Case("sendrecv-8", P4D, "SENDRECV", "8", 512))
 
 
 @dataclass

@@ -32,6 +32,7 @@ class Fabric:
 TCP = Fabric("tcp", "", ("FI_PROVIDER=tcp",))
 NULL = Fabric("simulated `null`", "null", ("WEFT_SIM_NICS=1",))
 NULL_4_RAILS = Fabric("simulated `null`, 4 rails", "null", ("WEFT_SIM_NICS=4",))
+P4D = Fabric("simulated `p4d`", "p4d", ("WEFT_SIM_NICS=1", "WEFT_SIM_DELAY=0", "WEFT_SIM_REFUSE=0"))
 P5 = Fabric("simulated `p5`", "p5", ("WEFT_SIM_NICS=4", "WEFT_SIM_DELAY=0", "WEFT_SIM_REFUSE=0"))
 
 

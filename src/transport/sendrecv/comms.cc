@@ -13,6 +13,9 @@ constexpr uint32_t kEarlyCommsOnStream = 4;
 constexpr uint32_t kEarlyMessagesOnStream = 12;
 constexpr uint32_t kEarlyBytesOnStream = 128;
 
+// What fits the buffers that rxm has anyway.
+constexpr uint32_t kEarlyBytesIfAllocated = 16 << 10;
+
 // 48 bits, which is all that CXI has.
 uint64_t fabric_tag(uint32_t receiver, int tag) {
   return uint64_t{receiver} << 32 | static_cast<uint32_t>(tag);
@@ -80,6 +83,7 @@ Receiver::Receiver(transport::Worker& worker, transport::Session& session,
       receives_(worker.endpoint({0, false}).receives(fabric::Lane::data_in)),
       early_bytes_(max_message_bytes_),
       early_messages_(kEarlyMessages) {
+  if (worker.capabilities().allocates_unexpected_messages) early_bytes_ = kEarlyBytesIfAllocated;
   if (!worker.capabilities().unexpected_messages_stall) return;
   early_bytes_ = kEarlyBytesOnStream;
   early_messages_ = session.comm_count() < kEarlyCommsOnStream ? kEarlyMessagesOnStream : 0;
