@@ -75,6 +75,7 @@ Capabilities declared_capabilities(const fi_info& info, ProviderTraits traits, P
   capabilities.wide_cq_data = info.domain_attr->cq_data_size >= sizeof(uint64_t);
   capabilities.completes_before_delivery = traits.sockets;
   capabilities.posts_are_system_calls = traits.sockets;
+  capabilities.reconnects_silently = traits.sockets;
   capabilities.refuses_dead_peers = traits.sockets;
   capabilities.unexpected_messages_stall = traits.unexpected_messages_stall;
   capabilities.allocates_unexpected_messages = traits.allocates_unexpected_messages;

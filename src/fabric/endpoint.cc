@@ -3,7 +3,6 @@
 #include <rdma/fi_cm.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "weft/base/error.h"
@@ -12,23 +11,14 @@
 namespace weft::fabric {
 namespace {
 
-// The bytes go without CQ data, and the CQ data in an empty write, which cannot be cut. Nothing
-// polls between the two, so they share one connection and keep their order. If the second is
-// refused, both are posted again, which is harmless while the receiver has not been told.
-ssize_t split_write(fid_ep* endpoint, const fi_msg_rma* whole, uint64_t flags) {
-  if (!(flags & FI_REMOTE_CQ_DATA) || whole->msg_iov->iov_len == 0)
-    return fi_writemsg(endpoint, whole, flags);
-
-  fi_msg_rma bytes = *whole;
-  bytes.context = nullptr;
-  if (const ssize_t refused = fi_writemsg(endpoint, &bytes, FI_COMPLETION)) return refused;
-
-  const iovec nothing{whole->msg_iov->iov_base, 0};
-  const fi_rma_iov nowhere{whole->rma_iov->addr, 0, whole->rma_iov->key};
-  fi_msg_rma notice = *whole;
-  notice.msg_iov = &nothing;
-  notice.rma_iov = &nowhere;
-  return fi_writemsg(endpoint, &notice, flags);
+// The bytes go without CQ data. That follows in an empty write, which cannot be cut, and only once
+// they are known to be in place: tcp would go on to the next write after one that failed.
+ssize_t split_write(fid_ep* endpoint, const fi_msg_rma* message, uint64_t flags) {
+  if (!(flags & FI_REMOTE_CQ_DATA) || message->msg_iov->iov_len == 0)
+    return fi_writemsg(endpoint, message, flags);
+  const ssize_t result = fi_writemsg(endpoint, message, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+  if (result == 0) static_cast<Operation*>(message->context)->verb = Verb::write_bytes;
+  return result;
 }
 
 }  // namespace
@@ -39,8 +29,7 @@ QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
   const size_t wanted = domain.capabilities().writes_consume_receives ? 256 : 32;
   const auto control_in = std::min({wanted, receive_queue / 2, queue_size / 8});
   // Below rxm's 2048, so that on sockets EAGAIN can only mean "no connection".
-  const size_t posts_per_write = domain.capabilities().crashes_on_cut_write ? 2 : 1;
-  const auto data_out = std::min<size_t>(1024, queue_size / 4) / posts_per_write;
+  const auto data_out = std::min<size_t>(1024, queue_size / 4);
   const auto control_out = std::min<size_t>(512, queue_size / 8);
   const auto data_in = std::min(receive_queue - control_in, queue_size / 2);
   lanes = {static_cast<uint32_t>(data_out), static_cast<uint32_t>(control_out),
@@ -53,7 +42,6 @@ Endpoint::Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer
       budget_(budget),
       observer_(observer),
       writes_consume_receives_(domain.capabilities().writes_consume_receives),
-      splits_writes_(domain.capabilities().crashes_on_cut_write),
       room_(budget.lanes) {}
 
 void Endpoint::open() try {
@@ -63,7 +51,8 @@ void Endpoint::open() try {
     check(fi_setopt(&raw()->fid, FI_OPT_ENDPOINT, option.name, &option.value, sizeof(bool)),
           "fi_setopt", nic);
   check(fi_enable(raw()), "fi_enable", nic);
-  if (raw()->rma) write_ = splits_writes_ ? split_write : raw()->rma->writemsg;
+  if (raw()->rma)
+    write_ = domain_.capabilities().crashes_on_cut_write ? split_write : raw()->rma->writemsg;
 
   size_t size = address_.bytes.size() - 1;
   check(fi_getname(&raw()->fid, address_.bytes.data(), &size), "fi_getname", nic);
@@ -119,6 +108,22 @@ void Endpoint::disconnect(Path& path, bool may_remove_address) {
     names_.erase(name);
   }
   path = {};
+}
+
+[[gnu::noinline]] ssize_t Endpoint::post_notice(Operation& operation, fi_addr_t to) {
+  const iovec nothing{operation.local.iov_base, 0};
+  const fi_rma_iov nowhere{operation.remote.addr, 0, operation.remote.key};
+  fi_msg_rma message = operation.rma;
+  message.msg_iov = &nothing;
+  message.rma_iov = &nowhere;
+  message.addr = to;
+  return fi_writemsg(raw(), &message, operation.flags & ~FI_TRANSMIT_COMPLETE);
+}
+
+// The next retry of the waiting operations, which ends this poll, posts it.
+[[gnu::noinline]] void Endpoint::notify(Operation& operation) {
+  operation.verb = Verb::write_notice;
+  hold(operation);
 }
 
 [[gnu::noinline]] bool Endpoint::note_refusal(Operation& operation, ssize_t result) {
@@ -186,6 +191,8 @@ inline void Endpoint::release(Operation& operation) {
 
 inline void Endpoint::complete(Operation& operation, size_t bytes) {
   ++room_[index(operation.path->lane)];
+  if (operation.verb == Verb::write_bytes) [[unlikely]]
+    return notify(operation);
   release(operation);
   operation.client->completed(operation, bytes);
   operations_.give(&operation);
@@ -214,9 +221,6 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   fi_cq_err_entry& entry = padded.entry;
   if (result == -FI_EAVAIL) result = fi_cq_readerr(parts_.completions.get(), &entry, 0);
   if (result == -FI_EAGAIN) return;
-  // The first half of a split write. A lost connection fails the second half too, and that reports.
-  if (splits_writes_ && (entry.flags & FI_WRITE) && !entry.op_context && entry.err != EFAULT)
-    return;
 
   Failure failure{std::abs(result < 0 ? static_cast<int>(result) : entry.err), {}};
   failure.text = fi_strerror(failure.error);
@@ -237,6 +241,15 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   }
 }
 
+[[gnu::noinline]] void Endpoint::data_arrived(const fi_cq_data_entry& entry) {
+  Operation& operation = *static_cast<Operation*>(entry.op_context);
+  const uint64_t expected = operation.tagged.data;
+  if (operation.verb != Verb::tagged_receive || expected == kAnyData || expected == entry.data)
+    return complete(operation, entry.len);
+  ++room_[index(operation.path->lane)];
+  fail(operation, {FI_ECONNRESET, "a message was lost, and a later one came in its place"});
+}
+
 [[gnu::always_inline]] inline ssize_t Endpoint::read_batch() {
   fi_cq_data_entry entries[kBatch];
   const ssize_t count = fi_cq_read(parts_.completions.get(), entries, kBatch);
@@ -247,7 +260,10 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
         observer_.write_arrived(entry->data, entry->len);
         if (writes_consume_receives_ && operation) complete(*operation, 0);
       } else if (operation) [[likely]] {
-        complete(*operation, entry->len);
+        if (entry->flags & FI_REMOTE_CQ_DATA) [[unlikely]]
+          data_arrived(*entry);
+        else
+          complete(*operation, entry->len);
       }
     }
   } else if (count != -FI_EAGAIN && count != 0) [[unlikely]] {

@@ -69,7 +69,10 @@ Owned<fi_info> make_hints(const std::string& provider, Protocol protocol, bool g
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     // rxm ignores the completion level of a send, and takes the endpoint's. Native tcp does the
     // reverse.
-    if (traits_of(provider).sockets) hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
+    if (traits_of(provider).sockets) {
+      hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
+      hints->domain_attr->cq_data_size = sizeof(uint32_t);
+    }
   }
   if (gpu) {
     hints->caps |= FI_HMEM | FI_RMA | FI_READ | FI_REMOTE_READ;  // the flush is a read

@@ -1,8 +1,11 @@
 // Peers that die, freeze, idle or leave, and communicators that abort. The peers are real
 // processes, so all of this runs on tcp as well as on the simulator.
+#include <netinet/in.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "tests/faults/time.h"
 #include "tests/support/catch.h"
@@ -51,6 +54,22 @@ void check_error_line(Peer& peer, const char* operation) {
   const char* nic = !simulated() ? "lo" : profile() == "cxi" ? "cxi" : "rdmap";
   CHECK(mentions(line, {nic}));
   CHECK_FALSE(mentions(line, {"never"}));
+}
+
+// Takes what waits in this process's TCP sockets, as a reset would, and returns how much it was.
+size_t drain_sockets() {
+  size_t drained = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int descriptor = std::stoi(entry.path().filename());
+    int protocol = 0;
+    socklen_t size = sizeof protocol;
+    if (getsockopt(descriptor, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) != 0 ||
+        protocol != IPPROTO_TCP)
+      continue;
+    char bytes[4096];
+    drained += std::max<ssize_t>(recv(descriptor, bytes, sizeof bytes, MSG_DONTWAIT), 0);
+  }
+  return drained;
 }
 
 }  // namespace
@@ -289,6 +308,26 @@ TEST_CASE("A comm whose peer has closed does not wait forever", "[dead]") {
     CHECK(seconds_to_fail(*end, timeout_bound_s()) <= timeout_bound_s());
     CHECK(warnings().size() == 1);
   }
+}
+
+TEST_CASE("A later message never passes for one that a socket lost", "[dead][software][sendrecv]") {
+  Context from, to;
+  const Link link = open_link({from, 0}, {to, 0});
+  const StoppedClock no_housekeeping;
+  driver::Buffer source(100, test_memory()), target(100, test_memory());
+  const Registration sent(link.send, source), received(link.receive, target);
+  REQUIRE(carries(link, sent, received));
+
+  Operation lost(link.send, sent), later(link.send, sent), receive(link.receive, received);
+  until("the first send", [&] { return lost.poll() || lost.posted(); });
+  until("its bytes", [] { return drain_sockets() >= 100; });
+  driver::clear_log();
+  until("the receive", [&] {
+    later.poll();
+    return receive.poll();
+  });
+  CHECK(receive.status() == Status::remote_error);
+  CHECK(count_warnings({"lost"}) == 1);
 }
 
 TEST_CASE("ABORT_ON_ERROR ends the process at a network error", "[dead]") {

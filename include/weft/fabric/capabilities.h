@@ -31,6 +31,7 @@ struct Capabilities {
   // Traits of socket providers.
   bool completes_before_delivery = false;  // a completion only means "in the socket buffer"
   bool posts_are_system_calls = false;
+  bool reconnects_silently = false;            // and what was in the old socket is lost
   bool refuses_dead_peers = false;             // posts return EAGAIN for ever, and no error comes
   bool unexpected_messages_stall = false;      // they hold up everything on their connection
   bool allocates_unexpected_messages = false;  // whole, however long

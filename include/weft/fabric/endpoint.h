@@ -127,11 +127,15 @@ class Endpoint {
       const fi_msg msg{&op.local, &op.descriptor, 1, to, &op, 0};
       return verb == Verb::send ? fi_sendmsg(raw(), &msg, flags) : fi_recvmsg(raw(), &msg, flags);
     }
+    if (verb == Verb::write_notice) return post_notice(op, to);
     op.tagged.addr = to;
     return verb == Verb::tagged_send ? fi_tsendmsg(raw(), &op.tagged, flags)
                                      : fi_trecvmsg(raw(), &op.tagged, flags);
   }
 
+  ssize_t post_notice(Operation& operation, fi_addr_t to);
+  void notify(Operation& operation);
+  void data_arrived(const fi_cq_data_entry& entry);
   bool note_refusal(Operation& operation, ssize_t result);
   void hold(Operation& operation);
   void reject(Operation& operation, int error);
@@ -148,7 +152,6 @@ class Endpoint {
   const QueueBudget& budget_;
   Observer& observer_;
   const bool writes_consume_receives_;
-  const bool splits_writes_;
 
   Pool<Operation> operations_;  // outlives the endpoint, which writes into their contexts
   EndpointParts parts_;

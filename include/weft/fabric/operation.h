@@ -15,7 +15,20 @@ class Endpoint;
 struct Operation;
 struct Path;
 
-enum class Verb : uint8_t { write, read, send, receive, tagged_send, tagged_receive };
+// The last two are the endpoint's own: the halves of a write that it had to split.
+enum class Verb : uint8_t {
+  write,
+  read,
+  send,
+  receive,
+  tagged_send,
+  tagged_receive,
+  write_bytes,
+  write_notice
+};
+
+// A tagged receive fails if its message carries CQ data other than the receive's own `data`.
+constexpr uint64_t kAnyData = UINT64_MAX;
 
 struct Failure {
   int error;  // a positive FI_ code
@@ -44,7 +57,7 @@ struct Operation {
   iovec local;
   void* descriptor;
   fi_rma_iov remote;
-  // The caller sets a write's `data`, or a tagged message's `tag`.
+  // The caller sets a write's `data`, or a tagged message's `tag` and `data`.
   fi_msg_rma rma{&local, &descriptor, 1, 0, &remote, 1, this, 0};
   fi_msg_tagged tagged{&local, &descriptor, 1, 0, 0, 0, this, 0};
   uint64_t flags;

@@ -23,6 +23,9 @@ uint64_t fabric_tag(uint32_t receiver, int tag) {
 
 }  // namespace
 
+Numbering::Numbering(const transport::Worker& worker)
+    : on_(worker.capabilities().reconnects_silently) {}
+
 bool Sender::on_accept(const wire::Accept& accept) {
   early_bytes_ = accept.early_bytes;
   early_messages_ = accept.early_messages;
@@ -48,7 +51,7 @@ Request* Sender::try_send(Buffer buffer, int tag) {
     }
     --worker_.early_sends_left;
   }
-  ++sent_;
+  const uint32_t position = sent_++;
   Request& request = new_send(buffer, 1);
   fabric::Path& path = session_.link(0).data;
   fabric::Operation& operation =
@@ -57,6 +60,10 @@ Request* Sender::try_send(Buffer buffer, int tag) {
   operation.descriptor = buffer.handle->region->descriptors[0];
   operation.tagged.tag = fabric_tag(receiver_, tag);
   operation.flags = completion_level(buffer.bytes);
+  if (numbering_.covers(tag)) {
+    operation.tagged.data = position;
+    operation.flags |= FI_REMOTE_CQ_DATA;
+  }
   path.endpoint->submit(operation, path);
   return &request;
 }
@@ -105,6 +112,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   operation.local = {buffer.data, buffer.bytes};
   operation.descriptor = buffer.handle->region->descriptors[0];
   operation.tagged.tag = fabric_tag(receiver_, tags[0]);
+  operation.tagged.data = numbering_.covers(tags[0]) ? posted_ : fabric::kAnyData;
   receives_.endpoint->submit(operation, receives_);
 
   // The sender needs no news of this receive if it may send that message early anyway.

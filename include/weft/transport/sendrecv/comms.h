@@ -2,12 +2,33 @@
 // matching, and credits bound how many messages it must hold without a receive.
 #pragma once
 
+#include <optional>
+
 #include "weft/transport/comm.h"
 
 namespace weft::sendrecv {
 
 using transport::Buffer;
 using transport::Request;
+
+// If a socket loses a message, the next one with that tag would match its receive. So for as long
+// as a comm has used only one tag, which is all that NCCL gives it, each message carries its
+// position and each receive checks it.
+class Numbering {
+ public:
+  explicit Numbering(const transport::Worker& worker);
+
+  bool covers(int tag) {
+    if (!on_) return false;
+    if (!only_tag_) only_tag_ = tag;
+    on_ = tag == *only_tag_;
+    return on_;
+  }
+
+ private:
+  bool on_;
+  std::optional<int> only_tag_;
+};
 
 class Sender final : public transport::Sender {
  public:
@@ -23,6 +44,7 @@ class Sender final : public transport::Sender {
   void on_message(const wire::Message& message) override;
   uint32_t messages_sent() const override { return sent_; }
 
+  Numbering numbering_{worker_};
   uint32_t sent_ = wire::kFirstSequence;
   uint32_t credited_ = wire::kFirstSequence;
   uint32_t asked_for_ = wire::kFirstSequence;
@@ -49,6 +71,7 @@ class Receiver final : public transport::Receiver {
   fabric::Path& receives_;
   uint32_t early_bytes_;
   uint32_t early_messages_;
+  Numbering numbering_{worker_};
   uint32_t posted_ = wire::kFirstSequence;
   uint32_t announced_ = wire::kFirstSequence;
   bool sender_waits_ = false;
