@@ -16,14 +16,16 @@ want_promtool() {
   ) || say "going on without promtool"
 }
 
-# check_in DIR [PATTERN...]: ends with the line "N passed, N failed". If $check_programs is set,
-# only those test programs are built.
+# check_in DIR [PATTERN...]: starts the tests in the order of their patterns, and ends with the line
+# "N passed, N failed". If $check_programs is set, only those test programs are built.
 check_in() {
-  local dir=$1 status=0 selection=() tests
+  local dir=$1 status=0 selection=() all tests pattern
   shift
   if (($#)); then
     # shellcheck disable=SC2016  # for make to expand
-    tests=$(make_value "$dir" '$(TESTS)' | grep -F "${@/#/-e}") || die "no test matches: $*"
+    all=$(make_value "$dir" '$(TESTS)')
+    tests=$(for pattern; do grep -F -e "$pattern" <<<"$all" || true; done | awk '!seen[$0]++')
+    [[ $tests ]] || die "no test matches: $*"
     selection=(TESTS="${tests//$'\n'/ }")
   fi
   [[ -z ${check_programs:-} ]] || selection+=(check_PROGRAMS="$check_programs")
