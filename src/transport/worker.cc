@@ -255,6 +255,8 @@ Session& Worker::session_to(const wire::Handle& handle) {
 }
 
 void Worker::deliver(const wire::Message& message, PortId port) {
+  // Such a message can start a fence, which must not close the endpoint that is being polled.
+  if (failover_ && !port.control_only && wire::is_sequenced(message.kind)) return;
   auto known = sessions_.find(message.session);
   if (known == sessions_.end()) {
     if (message.kind != wire::Kind::hello || message.sequence != wire::kFirstSequence ||

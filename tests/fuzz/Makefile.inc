@@ -18,7 +18,7 @@ fuzzed_sources = \
 
 EXTRA_DIST += tests/fuzz/control.cc tests/fuzz/handle.cc tests/fuzz/network.cc \
   tests/fuzz/network.h tests/fuzz/require.h tests/fuzz/settings.cc tests/fuzz/settings.dict \
-  tests/fuzz/ignored.txt
+  tests/fuzz/ignored.txt tests/fuzz/control-hello-at-data-endpoint.input
 CLEANFILES += fuzz/*.o fuzz/plugin.cc fuzz/handle fuzz/control fuzz/settings
 
 fuzz_headers = $(shell find $(srcdir)/include $(srcdir)/tests/fuzz -name '*.h')

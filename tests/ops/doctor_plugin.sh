@@ -98,6 +98,10 @@ ranks 1 A=1 FI_PROVIDER=shm
 finds failure ranks 'provider differs: .*shm on rank 1'
 ranks 1 A=1 NCCL_NET_PLUGIN="$build/tests/ops/libnccl-net-mock.so"
 finds warning ranks 'Weft version differs: .*none on rank 1'
+mkdir "$work/old"
+cp "$build/tests/ops/libnccl-net-mock.so" "$work/old/libfabric.so.1"
+ranks 1 A=1 NCCL_NET_PLUGIN="$work/old/libfabric.so.1"
+finds warning ranks 'libfabric version differs: 0\.9 on rank 1'
 
 echo "a locked-memory limit that only hardware would mind"
 doctor 0 bash -c 'ulimit -l 64 && exec "$@"' limited

@@ -110,3 +110,6 @@ extern "C" {
     close_object,
     close_object};
 }
+
+// So that a copy under libfabric's name passes for release 0.9 of it.
+extern "C" [[gnu::visibility("default")]] uint32_t fi_version() { return 9; }
