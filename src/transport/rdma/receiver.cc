@@ -300,6 +300,17 @@ void Receiver::fenced() {
     slot.stripes_seen = 0;
     slot.request->sizes[slot.position] = 0;
   }
+  if (peer_closed_) on_peer_closed();
+}
+
+// Grants that a fence discarded will not be written again for a sender that has left, so they must
+// not hold up a receive that has its data.
+void Receiver::on_peer_closed() {
+  if (!owes_report_ || fault_ || closed_) return;
+  unsent_ = 0;
+  first_unsent_ = next_entry_;
+  for (Request*& request : undelivered_)
+    if (request) --std::exchange(request, nullptr)->pending;
 }
 
 void Receiver::resume() {

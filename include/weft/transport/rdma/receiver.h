@@ -22,6 +22,7 @@ class Receiver final : public transport::Receiver {
   void send_deferred() override;
   void fenced() override;
   void resume() override;
+  void on_peer_closed() override;
   stats::Missing missing(const transport::Wait& wait) const override;
   uint64_t bytes_awaited(const transport::Wait& wait) const override;
 
