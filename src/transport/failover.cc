@@ -56,13 +56,14 @@ void Session::message_failed(PortId port, const fabric::Failure& failure) {
     last_error_ = describe(failure);
   } else if (!failover_ || up_ >> port.rail & 1) {
     link_failed(port.rail, failure);
-  } else if (port.rail == suspect_ && !doom_) {
+  } else if ((port.rail == suspect_ || port.rail == peers_suspect_) && !doom_) {
     declare_down(port.rail, describe(failure));
   }
 }
 
 void Session::forget_data_paths() {
   if (cause_ >= kMaxRails) suspect_ = Hello::kOtherCause;
+  peers_suspect_ = Hello::kOtherCause;
   synchronised_ = false;
   up_ = 0;
   for (Link& link : links_) {
@@ -80,7 +81,7 @@ void Session::resynchronise(const Hello& hello) {
     if (suspect_ < kMaxRails && (hello.cause == Hello::kFollowingYou || hello.cause == suspect_))
       declare_down(suspect_, last_error_);
     else if (hello.cause < rails_)
-      suspect_ = hello.cause;  // a failed probe will confirm it
+      peers_suspect_ = hello.cause;  // a failed probe will confirm either end's
   }
   for (uint32_t rail = 0; rail < rails_; ++rail) {
     if (std::exchange(links_[rail].owes_pong, false)) probe({rail, false}, Probe::pong);
@@ -102,6 +103,7 @@ void Session::raise(uint32_t rail) {
   link.pinged = false;
   link.retry_at_ms = 0;
   if (suspect_ == rail) suspect_ = Hello::kOtherCause;
+  if (peers_suspect_ == rail) peers_suspect_ = Hello::kOtherCause;
   if (std::exchange(link.declared_down, false)) {
     link.changed_at_ms = worker_.now_ms();
     if (worker_.domains().forget_lost(rail))

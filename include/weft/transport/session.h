@@ -190,6 +190,7 @@ class Session final : fabric::Client {
   bool owes_acknowledgement_ = false;
   uint8_t cause_ = wire::Hello::kOtherCause;  // for the next hello
   uint8_t suspect_ = wire::Hello::kOtherCause;
+  uint8_t peers_suspect_ = wire::Hello::kOtherCause;
   std::string last_error_;
   uint32_t barren_rounds_ = 0;     // in which the peer answered and no rail was up
   uint32_t fruitless_fences_ = 0;  // since data last moved
