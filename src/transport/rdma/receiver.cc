@@ -164,6 +164,8 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
     first_unsent_ += count;
     if (first_unsent_ == kMailboxEntries) first_unsent_ = 0;
   }
+  if (copies_waiting_ != 0 && peer_closed_) [[unlikely]]
+    start_waiting_copies();
 }
 
 inline void Receiver::grants_delivered(const fabric::Operation& operation) {
@@ -254,16 +256,27 @@ void Receiver::copy_out(uint32_t cell, Slot& slot) {
   }
   slot.state = Slot::State::copying;
   cells_[cell].copying_to = &slot;
-  if (session_.up() != 0) start_gpu_copy(cell);
+  if (session_.up() != 0) return start_gpu_copy(cell, session_.quietest_rail());
+  copies_waiting_ |= 1 << cell;
+}
+
+// They are local, so once the sender has left and no rail will come up, any open one serves.
+[[gnu::cold, gnu::noinline]] void Receiver::start_waiting_copies() {
+  if (fault_ || closed_) return;
+  uint32_t rail = session_.up() != 0 ? session_.quietest_rail() : 0;
+  while (rail < worker_.rails() && !worker_.endpoint({rail, false}).is_open()) ++rail;
+  if (rail == worker_.rails()) return;
+  for (uint32_t cells = std::exchange(copies_waiting_, 0); cells != 0; cells &= cells - 1)
+    start_gpu_copy(std::countr_zero(cells), rail);
 }
 
 // The NIC makes the copy, since a CUDA call here could deadlock with NCCL's kernel.
-void Receiver::start_gpu_copy(uint32_t cell) {
+void Receiver::start_gpu_copy(uint32_t cell, uint32_t rail) {
   const Slot& slot = *cells_[cell].copying_to;
   const Buffer to{slot.data, static_cast<uint32_t>(slot.request->sizes[slot.position]),
                   slot.request->handles[slot.position]};
-  read_own_memory(session_.quietest_rail(), *this, nullptr, cell, to,
-                  bounce_->data + size_t{cell} * cell_bytes_, *bounce_->region);
+  read_own_memory(rail, *this, nullptr, cell, to, bounce_->data + size_t{cell} * cell_bytes_,
+                  *bounce_->region);
 }
 
 inline void Receiver::finish_copy(uint32_t cell, Slot& slot) {
@@ -300,6 +313,8 @@ void Receiver::fenced() {
     slot.stripes_seen = 0;
     slot.request->sizes[slot.position] = 0;
   }
+  for (uint32_t cell = 0; cell < kCells; ++cell)
+    if (cells_[cell].copying_to) copies_waiting_ |= 1 << cell;
   if (peer_closed_) on_peer_closed();
 }
 
@@ -330,8 +345,7 @@ void Receiver::resume() {
     for (end = first; end < kMailboxEntries && undelivered_[end];) ++end;
     if (end != first) write_grants(first, end - first);
   }
-  for (uint32_t cell = 0; cell < kCells; ++cell)
-    if (cells_[cell].copying_to) start_gpu_copy(cell);
+  start_waiting_copies();
 }
 
 void Receiver::on_message(const wire::Message& message) {

@@ -65,7 +65,8 @@ class Receiver final : public transport::Receiver {
   bool take_eager(Immediate immediate, uint32_t bytes);
   void claim_early_message(Slot& slot);
   void copy_out(uint32_t cell, Slot& slot);
-  void start_gpu_copy(uint32_t cell);
+  void start_gpu_copy(uint32_t cell, uint32_t rail);
+  void start_waiting_copies();
   void finish_copy(uint32_t cell, Slot& slot);
   void finish(Slot& slot);
 
@@ -96,6 +97,7 @@ class Receiver final : public transport::Receiver {
   std::array<NumberedTag, kNumberedTags> tags_{};
 
   std::array<Slot, kSlots> slots_{};
+  uint32_t copies_waiting_ = 0;  // cells whose copy to the GPU waits for a rail
   std::array<Request*, kMailboxEntries> undelivered_{};  // whose grant each entry holds
 };
 
