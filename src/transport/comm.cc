@@ -195,10 +195,12 @@ uint64_t Comm::tick() {
     return worker_.now_ms();
   }
   if (std::exchange(waited_since_ms_, wait->since_ms) != wait->since_ms) doomed_ticks_ = 0;
-  if (doom_ && ++doomed_ticks_ > kGraceTicks)
+  if (doom_ && ++doomed_ticks_ > kGraceTicks) {
     fail(doom_);
-  else
+  } else {
+    if (doom_) finish_without_peer();
     send_deferred();
+  }
   return wait->since_ms;
 }
 

@@ -15,10 +15,10 @@ namespace {
 using wire::Hello;
 using wire::Probe;
 
-// Rounds of probes in which the peer answered, but not on the rail in question.
+// Rounds of probes in which the peer answered, but not on the rail in question. A healthy rail can
+// miss three: the answers from before a pause can straddle two, and those after it one more.
 constexpr uint32_t kRoundsToLoseRail = 4;
-constexpr uint32_t kRoundsToMissRail = 2;  // one that has not come up since the fence
-constexpr uint32_t kRoundsToGiveUp = 8;    // with no rail up at all
+constexpr uint32_t kRoundsToGiveUp = 8;  // with no rail up at all
 
 constexpr uint32_t kMostFruitlessFences = 16;
 constexpr uint64_t kFirstBackoffMs = 1000;
@@ -148,11 +148,10 @@ void Session::judge_round() {
   for (uint32_t rail = 0; rail < rails_; ++rail) {
     Link& link = links_[rail];
     if (!std::exchange(link.pinged, false)) continue;
-    const bool up = up_ >> rail & 1;
-    if (++link.missed_rounds < (up ? kRoundsToLoseRail : kRoundsToMissRail) || up_ == 0) continue;
+    if (++link.missed_rounds < kRoundsToLoseRail || up_ == 0) continue;
     const fabric::Failure silence{FI_ETIMEDOUT, "no answer, while other endpoints answer"};
     declare_down(rail, silence.text);
-    if (up) link_failed(rail, silence);
+    if (up_ >> rail & 1) link_failed(rail, silence);
   }
   if (up_ == 0) ++barren_rounds_;
 }

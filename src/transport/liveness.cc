@@ -17,6 +17,9 @@ constexpr uint64_t kEmptyProbeMs = 10'000;
 constexpr uint64_t kEmptyLifeMs = 60'000;  // on top of the peer timeout
 constexpr uint64_t kLandingMs = 1000;      // for what still waits to be posted to a lost peer
 
+// Where a send completes only once the peer has it, silent peers must not fill the shared queue.
+constexpr uint32_t kPingsInFlight = 2;
+
 }  // namespace
 
 // Both the wait after which a comm counts as stalled, and the time between probes.
@@ -98,7 +101,8 @@ void Session::tick() {
     probe_rails(stalled);
   } else if (stalled) {
     round_at_ms_ = now_ms;
-    for (uint32_t rail = 0; rail < rails_; ++rail) probe({rail, false}, wire::Probe::ping);
+    for (uint32_t rail = 0; rail < rails_; ++rail)
+      if (path({rail, false}).outstanding < kPingsInFlight) probe({rail, false}, wire::Probe::ping);
   }
 }
 

@@ -16,8 +16,6 @@ using fabric::Lane;
 using wire::Kind;
 
 constexpr uint32_t kMessagesInFlight = 64;  // on one path, which bounds what a dead rail can hold
-// Where a send completes only once the peer has it, silent peers must not fill the shared queue.
-constexpr uint32_t kPingsInFlight = 2;
 
 PortId port_of(const fabric::Operation& operation) {
   return {static_cast<uint32_t>(operation.cookie / 2), operation.cookie % 2 == 1};
@@ -142,9 +140,7 @@ void Session::transmit(wire::Message message, PortId port, uint64_t flags) {
 
 void Session::probe(PortId port, wire::Probe::Role role, uint64_t flags) {
   const fabric::Path& way = path(port);
-  const bool repeats = role == wire::Probe::ping && !failover_;
-  if (way.endpoint && way.outstanding < (repeats ? kPingsInFlight : kMessagesInFlight) &&
-      !peer_left_ && !left_)
+  if (way.endpoint && way.outstanding < kMessagesInFlight && !peer_left_ && !left_)
     transmit(wire::Message::of(wire::Probe{role}), port, flags);
 }
 

@@ -139,6 +139,15 @@ TEST_CASE("Small sends that are ahead of their receives arrive", "[traffic]") {
   }
 }
 
+TEST_CASE("A software provider is never left to hold a long message", "[traffic][software]") {
+  const Link link = open_link();
+  REQUIRE(works(link));
+  Stream stream(link, {{16 * kKiB + 1}});
+  for (int i = 0; i < 1000; ++i) stream.sender.step();
+  CHECK(stream.sender.posted() == 0);
+  CHECK(stream.run() == 1);
+}
+
 TEST_CASE("Counters wrap under a mix of small and large messages", "[traffic][long]") {
   // A long run of large messages leaves the small ones' state as it was a whole lap before.
   Plan plan(5, Message{24});

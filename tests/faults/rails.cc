@@ -266,6 +266,19 @@ TEST_CASE("A peer that the network cuts off fails within the timeout", "[rails][
   CHECK(job.memory_stays_untouched());
 }
 
+TEST_CASE("Probes to a silent peer do not pile up", "[rails][sim][plain]") {
+  const SimSetting never("REFUSE", "0");
+  Job job(2);
+  Receiver& waiting = job.add(0, 1, {{100}}, {}).stream.receiver;
+  REQUIRE(survives(waiting, 0, kInProcess));
+  SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_SILENT);
+  const uint64_t before = SIM(calls)(WEFT_SIM_SEND);
+  REQUIRE(survives(waiting, 30, kInProcess));
+  const uint64_t probes = SIM(calls)(WEFT_SIM_SEND) - before;
+  CHECK(probes > 0);
+  CHECK(probes <= uint64_t{2} * kRails);
+}
+
 TEST_CASE("A network that drops everything is blamed on its rules", "[rails][sim]") {
   for (const WeftSimFault how : {WEFT_SIM_SILENT, WEFT_SIM_ERRORS}) {
     Job job(2);
@@ -359,6 +372,69 @@ TEST_CASE("A connection is made although a rail fails meanwhile", "[rails][failo
       }
     }
   }
+}
+
+TEST_CASE("A rail is blamed for lasting silence, not for answering last", "[rails][failover]") {
+  Job job(2);
+  const auto blamed = [&] {
+    job.step();
+    return !warnings().empty();
+  };
+  job.step();
+  for (const int rail : {0, 1}) REQUIRE(SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_SILENT));
+  const Link link = open_link(job.site(0), job.site(1));
+  driver::clear_log();
+
+  // One round of probes ends before the pause, and one in the midst of the answers after it.
+  SIM(freeze_peer)(1);
+  seconds_until(blamed, 2, kInProcess);
+  SIM(thaw_peer)(1);
+  seconds_until(blamed, 0.5, kInProcess);
+  SIM(restore_rail)(0, kAll, kAll);
+  CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
+
+  seconds_until([&] { return job.step() != 0; }, kPromptS, kInProcess);
+  INFO(whole_log());
+  CHECK(count_warnings({"Rail 0"}) == 0);
+  CHECK(count_warnings({"Rail 1"}) > 0);
+}
+
+TEST_CASE("A failed rail sits out even if both ends fence at once", "[rails][failover]") {
+  for_each_seed(40, [](uint64_t seed) {
+    const int rail = static_cast<int>(seed % kRails);
+    Job job(2);
+    const Flow& flow = job.add(0, 1, {{64 * kKiB}}, {.rounds = kManyRounds, .window = 2});
+    carry(job, flow, 2);
+    SIM(kill_rail)(rail, 0, kAll, WEFT_SIM_ERRORS);
+    carry(job, flow, 20);
+    SIM(restore_rail)(rail, kAll, kAll);
+    REQUIRE(seconds_to_return(job, flow, rail) > 0.7);  // later than the next round of probes
+  });
+}
+
+TEST_CASE("A message outlives its sender and a fence", "[rails][failover]") {
+  const SimSetting never("REFUSE", "0");  // the receiver is not polled, so could not try again
+  for_each_seed(40, [](uint64_t /*seed*/) {
+    Job job(2);
+    Flow& flow = job.add(0, 1, {{64}}, {});
+    Stream& stream = flow.stream;
+    job.settle();  // so that the next message may go early
+    stream.sender.add_rounds(1);
+    stream.receiver.add_rounds(1);
+    stream.sender.step();
+    SIM(settle)();
+    stream.receiver.post();
+    drive({&stream.sender});
+
+    // If the grant's acknowledgement is still under way, this fails it. The fence that follows
+    // also cuts off the copy to the GPU.
+    for (int rail = 0; rail < kRails; ++rail) SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_ERRORS);
+    job.abort(0);
+    SIM(restore_rail)(kAll, kAll, kAll);
+    job.settle();
+    INFO(whole_log());
+    REQUIRE(stream.receiver.done());
+  });
 }
 
 TEST_CASE("A restored rail returns, and later each time that it flaps", "[rails][failover]") {

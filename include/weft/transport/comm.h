@@ -115,7 +115,8 @@ class Comm : protected fabric::Client {
 
   virtual void on_message(const wire::Message& message) = 0;
   virtual void on_peer_closed() {}
-  virtual void read_memory() {}  // while `watching_memory_` is not 0
+  virtual void finish_without_peer() {}  // at each tick of the grace
+  virtual void read_memory() {}          // while `watching_memory_` is not 0
   virtual uint32_t messages_sent() const { return 0; }
 
   // An operation's cookie starts with its rail.

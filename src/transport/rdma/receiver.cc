@@ -164,8 +164,6 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
     first_unsent_ += count;
     if (first_unsent_ == kMailboxEntries) first_unsent_ = 0;
   }
-  if (copies_waiting_ != 0 && peer_closed_) [[unlikely]]
-    start_waiting_copies();
 }
 
 inline void Receiver::grants_delivered(const fabric::Operation& operation) {
@@ -260,12 +258,7 @@ void Receiver::copy_out(uint32_t cell, Slot& slot) {
   copies_waiting_ |= 1 << cell;
 }
 
-// They are local, so once the sender has left and no rail will come up, any open one serves.
-[[gnu::cold, gnu::noinline]] void Receiver::start_waiting_copies() {
-  if (fault_ || closed_) return;
-  uint32_t rail = session_.up() != 0 ? session_.quietest_rail() : 0;
-  while (rail < worker_.rails() && !worker_.endpoint({rail, false}).is_open()) ++rail;
-  if (rail == worker_.rails()) return;
+[[gnu::cold, gnu::noinline]] void Receiver::start_waiting_copies(uint32_t rail) {
   for (uint32_t cells = std::exchange(copies_waiting_, 0); cells != 0; cells &= cells - 1)
     start_gpu_copy(std::countr_zero(cells), rail);
 }
@@ -315,17 +308,18 @@ void Receiver::fenced() {
   }
   for (uint32_t cell = 0; cell < kCells; ++cell)
     if (cells_[cell].copying_to) copies_waiting_ |= 1 << cell;
-  if (peer_closed_) on_peer_closed();
 }
 
-// Grants that a fence discarded will not be written again for a sender that has left, so they must
-// not hold up a receive that has its data.
-void Receiver::on_peer_closed() {
-  if (!owes_report_ || fault_ || closed_) return;
+// No rail will come up after this fence, but a receive that has its data can still finish: nobody
+// needs its grant, and the copy to the GPU is local.
+void Receiver::finish_without_peer() {
+  if (!owes_report_) return;
   unsent_ = 0;
   first_unsent_ = next_entry_;
   for (Request*& request : undelivered_)
     if (request) --std::exchange(request, nullptr)->pending;
+  for (uint32_t rail = 0; rail < worker_.rails(); ++rail)
+    if (worker_.endpoint({rail, false}).is_open()) return start_waiting_copies(rail);
 }
 
 void Receiver::resume() {
@@ -345,7 +339,7 @@ void Receiver::resume() {
     for (end = first; end < kMailboxEntries && undelivered_[end];) ++end;
     if (end != first) write_grants(first, end - first);
   }
-  start_waiting_copies();
+  start_waiting_copies(session_.quietest_rail());
 }
 
 void Receiver::on_message(const wire::Message& message) {

@@ -22,7 +22,6 @@ class Receiver final : public transport::Receiver {
   void send_deferred() override;
   void fenced() override;
   void resume() override;
-  void on_peer_closed() override;
   stats::Missing missing(const transport::Wait& wait) const override;
   uint64_t bytes_awaited(const transport::Wait& wait) const override;
 
@@ -66,7 +65,7 @@ class Receiver final : public transport::Receiver {
   void claim_early_message(Slot& slot);
   void copy_out(uint32_t cell, Slot& slot);
   void start_gpu_copy(uint32_t cell, uint32_t rail);
-  void start_waiting_copies();
+  void start_waiting_copies(uint32_t rail);
   void finish_copy(uint32_t cell, Slot& slot);
   void finish(Slot& slot);
 
@@ -74,6 +73,7 @@ class Receiver final : public transport::Receiver {
   void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
   void describe_early_sends(wire::Accept& accept) const override;
   void on_message(const wire::Message& message) override;
+  void finish_without_peer() override;
 
   const wire::Target mailbox_;
   const bool posts_are_costly_;
