@@ -12,7 +12,7 @@ stream() {
   env "$@" "${p5[@]}" "$weft" bench --ranks 1 -p stream -b $size -e $size --seconds 60 >/dev/null 2>&1 &
   started+=($!)
   disown
-  eventually prints . pgrep -P $!
+  eventually prints . pgrep -x weft -P $! # the script that starts it has brief children too
   job=$output
   started+=("$job")
 }
