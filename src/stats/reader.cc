@@ -246,7 +246,7 @@ bool may_inspect(int pid) {
 
 }  // namespace
 
-Survey survey(const std::vector<int>& pids) {
+Survey survey(const std::vector<int>& pids, IfAbsent if_absent) {
   const auto wanted = pids.empty() ? numbered_entries("/proc") : pids;
   if (!wanted) fail(format("cannot list /proc: %s", strerror(errno)));
   Surveyor surveyor;
@@ -254,7 +254,7 @@ Survey survey(const std::vector<int>& pids) {
     const auto descriptors = numbered_entries(format("/proc/%d/fd", pid));
     if (descriptors && may_inspect(pid)) {
       surveyor.visit(pid, *descriptors);
-    } else if (!pids.empty()) {
+    } else if (!pids.empty() && if_absent == IfAbsent::throw_error) {
       fail(errno == ENOENT ? format("there is no process %d", pid)
                            : format("cannot inspect process %d: %s; run as its user, or as root "
                                     "with CAP_SYS_PTRACE",

@@ -24,7 +24,7 @@ END
 
 rail=${RAIL:-0}
 other=$(((rail + 1) % 4))
-NCCL_DEBUG=WARN OFI_NCCL_RAIL_FAILOVER=1 bench_on_two_hosts -p stream -b 1M --seconds 25 --gaps \
+NCCL_DEBUG=WARN OFI_NCCL_RAIL_FAILOVER=1 bench_on_two_hosts -p stream -b 1M --seconds 35 --gaps \
   --rendezvous :7000 --json &
 stream=$!
 

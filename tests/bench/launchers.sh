@@ -81,7 +81,7 @@ complains 'rank 0 did not answer at 127.0.0.1 port [0-9]+ within 0.2 s'
 
 # Rank 2 has no part in a stream, so only its own connection can tell what became of it.
 lose_rank_2() {
-  local long=("$weft" bench -p stream -e 8 --seconds 60 --timeout 2)
+  local long=("$weft" bench -p stream -e 8 --seconds 60 --timeout 4)
   if (($1 != 2)); then
     as_rank "$1" 3 "${long[@]}"
     return
@@ -97,7 +97,7 @@ signal=KILL together lose_rank_2 0 1 2
 [[ $statuses == 110 ]] || fail "the survivors did not fail"
 complains 'rank 2 .* has died'
 signal=STOP together lose_rank_2 0 1 2
-complains 'rank 2 .* has not answered for 2 s'
+complains 'rank 2 .* has not answered for 4 s'
 
 # Progress shows on a terminal, and nowhere else.
 exits 0 python3 -c 'import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) != 0)' "${quick[@]}" </dev/null

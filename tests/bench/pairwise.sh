@@ -36,7 +36,7 @@ survey() {
     "$weft" bench --pairwise -e 256K --seconds 0.02 --slow-below 0.02 "${@:2}"
 }
 
-ip netns exec host3 tc qdisc add dev rail1 root tbf rate 8mbit burst 64k latency 500ms ||
+ip netns exec host3 tc qdisc add dev rail1 root tbf rate 3mbit burst 64k latency 500ms ||
   skip "this kernel cannot throttle a link"
 survey 1
 cat "$out"

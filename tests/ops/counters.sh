@@ -43,5 +43,5 @@ echo "turned off"
 started=()
 stream OFI_NCCL_STATS=0
 eventually prints weft-keeper sh -c "cat /proc/$job/task/*/comm"
-run "$weft" stats --json
+all_stats
 holds "all(.processes[]; .pid != $job)"

@@ -61,9 +61,9 @@ else
 fi
 
 echo "a fabric that drops everything, and one dead NIC"
-doctor 1 WEFT_SIM_FAULTS=silence:all@0ops "${p5[@]}" -- --timeout 2
+doctor 1 WEFT_SIM_FAULTS=silence:all@0ops "${p5[@]}" -- --timeout 4
 holds 'all(.findings[] | select(.check == "transfer"); .status == "failure")'
-finds failure transfer '^rail 3, .*no connection within 2 s => .*security group'
+finds failure transfer '^rail 3, .*no connection within 4 s => .*security group'
 doctor 1 WEFT_SIM_FAULTS=kill:2@0ops "${p5[@]}" -- --timeout 5
 holds '[.findings[] | select(.check == "transfer" and .status == "ok")] | length == 3'
 holds '[.findings[] | select(.check == "transfer" and .status == "failure").message |

@@ -37,6 +37,9 @@ expect_status() {
 }
 run() { expect_status 0 "$@"; }
 
+# The JSON of every job on the host. Standard error stays out, since it may speak of other tests' jobs.
+all_stats() { output=$("$weft" stats --json) || fail "weft stats --json failed"; }
+
 # These look at $output, with an extended regular expression or a jq condition.
 has() { grep -Eq -- "$1" <<<"$output" || fail "no line matches: $1"; }
 lacks() { ! grep -Eq -- "$1" <<<"$output" || fail "a line matches: $1"; }

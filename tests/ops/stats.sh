@@ -48,7 +48,7 @@ echo "a crash leaves nothing"
 kill -KILL "$job"
 eventually test ! -e "/proc/$job"
 started=()
-run "$weft" stats --json
+all_stats
 holds --argjson pid "$job" 'all(.processes[]; .pid != $pid)'
 expect_status 1 "$weft" stats --pid "$job"
 has "there is no process $job"

@@ -15,6 +15,16 @@ run "$weft" top -d 0.5 -n 2 --view peers --pid "$job"
 [[ $(grep -c alpha:4242 <<<"$output") == 2 ]] || fail "not two updates"
 expect_status 2 "$weft" top -d 0
 
+echo "with --pid, another process's trouble stays out"
+first=$job
+start_job big 65540
+run "$weft" top -d 0.5 --pid "$job" </dev/null
+has 'cut short'
+run "$weft" top -d 0.5 --pid "$first" </dev/null
+lacks 'cut short'
+kill "$job"
+job=$first
+
 terminal() { tmux -S "$work/socket" -f /dev/null "$@"; }
 trap 'terminal kill-server 2>/dev/null || true; clean_up' EXIT
 shows() { eventually prints "$1" terminal capture-pane -p; }

@@ -40,8 +40,10 @@ struct Survey {
   std::vector<std::string> problems;  // why some records could not be read
 };
 
-// Reads the processes named, or with none named all that the caller may inspect. Throws Error for
-// a named process that is missing or off limits.
-Survey survey(const std::vector<int>& pids = {});
+// What to do about a named process that is missing or off limits.
+enum class IfAbsent : uint8_t { throw_error, skip };
+
+// Reads the processes named, or with none named all that the caller may inspect.
+Survey survey(const std::vector<int>& pids = {}, IfAbsent if_absent = IfAbsent::throw_error);
 
 }  // namespace weft::stats

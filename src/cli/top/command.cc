@@ -49,11 +49,7 @@ class Sampler {
   }
 
   Report sample() {
-    stats::Survey survey = stats::survey();
-    std::erase_if(survey.processes, [this](const stats::Process& process) {
-      return !pids_.empty() && std::count(pids_.begin(), pids_.end(), process.pid) == 0;
-    });
-    Report report = make_report(std::move(survey), kStallMs);
+    Report report = make_report(stats::survey(pids_, stats::IfAbsent::skip), kStallMs);
     std::map<Key, WorkerReport> totals;
     for (ProcessReport& process : report.processes) {
       for (auto& [name, device] : process.devices) {
