@@ -198,7 +198,8 @@ uint64_t Comm::tick() {
   if (doom_ && ++doomed_ticks_ > kGraceTicks) {
     fail(doom_);
   } else {
-    if (doom_) finish_without_peer();
+    // If only the comm has closed, the session may yet find rails that are known to work.
+    if (doom_ && (session_.doom() || doomed_ticks_ > kGraceTicks / 2)) finish_without_peer();
     send_deferred();
   }
   return wait->since_ms;
@@ -344,7 +345,13 @@ void Receiver::Flusher::completed(const fabric::Operation& operation, size_t /*r
 }
 
 void Receiver::Flusher::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
-  receiver.Comm::failed(operation, failure);
+  receiver.own_read_failed(operation, failure);
+}
+
+// The read needs nothing from the peer, so a fence can mend it even when the peer is lost.
+void Receiver::own_read_failed(const fabric::Operation& operation, const fabric::Failure& failure) {
+  if (!worker_.failover() || !session_.doom()) return Comm::failed(operation, failure);
+  worker_.ask_for_fence();
 }
 
 // A dead NIC cannot be read through. Closing its endpoint has waited for its writes instead.

@@ -148,7 +148,7 @@ void Session::judge_round() {
   for (uint32_t rail = 0; rail < rails_; ++rail) {
     Link& link = links_[rail];
     if (!std::exchange(link.pinged, false)) continue;
-    if (++link.missed_rounds < kRoundsToLoseRail || up_ == 0) continue;
+    if (up_ == 0 || ++link.missed_rounds < kRoundsToLoseRail) continue;
     const fabric::Failure silence{FI_ETIMEDOUT, "no answer, while other endpoints answer"};
     declare_down(rail, silence.text);
     if (up_ >> rail & 1) link_failed(rail, silence);

@@ -101,9 +101,13 @@ void Session::tick() {
     probe_rails(stalled);
   } else if (stalled) {
     round_at_ms_ = now_ms;
-    for (uint32_t rail = 0; rail < rails_; ++rail)
-      if (path({rail, false}).outstanding < kPingsInFlight) probe({rail, false}, wire::Probe::ping);
+    for (uint32_t rail = 0; rail < rails_; ++rail) ping_peer(rail);
   }
+}
+
+void Session::ping_peer(uint32_t rail) {
+  const PortId port = control_port(rail);
+  if (failover_ || path(port).outstanding < kPingsInFlight) probe(port, wire::Probe::ping);
 }
 
 // A paused peer keeps its sockets open. Only a dead one makes a path that worked refuse for long.
@@ -153,8 +157,7 @@ void Session::watch_empty_session() {
     return condemn(network_fault(0, "no answer"));
   if (now_ms < std::max(message_at_ms_, round_at_ms_) + kEmptyProbeMs) return;
   round_at_ms_ = now_ms;
-  for (uint32_t rail = 0; rail < control_rails(); ++rail)
-    probe(control_port(rail), wire::Probe::ping);
+  for (uint32_t rail = 0; rail < control_rails(); ++rail) ping_peer(rail);
 }
 
 }  // namespace weft::transport

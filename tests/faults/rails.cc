@@ -279,6 +279,20 @@ TEST_CASE("Probes to a silent peer do not pile up", "[rails][sim][plain]") {
   CHECK(probes <= uint64_t{2} * kRails);
 }
 
+TEST_CASE("Probes of an empty session do not pile up", "[rails][sim][plain]") {
+  const SimSetting never("REFUSE", "0");
+  Job job(2);
+  CHECK(works(open_link(job.site(0), job.site(1))));
+  const auto idle = [&] { return job.step() != 0; };
+  seconds_until(idle, 2, kInProcess);
+  SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_SILENT);
+  const uint64_t before = SIM(calls)(WEFT_SIM_SEND);
+  seconds_until(idle, 55, kInProcess);
+  const uint64_t probes = SIM(calls)(WEFT_SIM_SEND) - before;
+  CHECK(probes > 0);
+  CHECK(probes <= 4);  // two from each end
+}
+
 TEST_CASE("A network that drops everything is blamed on its rules", "[rails][sim]") {
   for (const WeftSimFault how : {WEFT_SIM_SILENT, WEFT_SIM_ERRORS}) {
     Job job(2);
@@ -399,6 +413,27 @@ TEST_CASE("A rail is blamed for lasting silence, not for answering last", "[rail
   CHECK(count_warnings({"Rail 1"}) > 0);
 }
 
+TEST_CASE("Rounds in which no rail answers count against none", "[rails][failover]") {
+  Job job(2);
+  const auto blamed = [&] {
+    job.step();
+    return !warnings().empty();
+  };
+  job.step();
+  for (int rail = 0; rail < kRails; ++rail)
+    REQUIRE(SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_SILENT));
+  const Link link = open_link(job.site(0), job.site(1));
+  driver::clear_log();
+
+  seconds_until(blamed, 2.5, kInProcess);
+  SIM(restore_rail)(0, kAll, kAll);
+  seconds_until(blamed, 0.7, kInProcess);
+  SIM(restore_rail)(kAll, kAll, kAll);
+  seconds_until(blamed, kPromptS, kInProcess);
+  CHECK_THAT(warnings(), Catch::Matchers::Equals(std::vector<std::string>{}));
+  CHECK(works(link));
+}
+
 TEST_CASE("A failed rail sits out even if both ends fence at once", "[rails][failover]") {
   for_each_seed(40, [](uint64_t seed) {
     const int rail = static_cast<int>(seed % kRails);
@@ -431,6 +466,60 @@ TEST_CASE("A message outlives its sender and a fence", "[rails][failover]") {
     for (int rail = 0; rail < kRails; ++rail) SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_ERRORS);
     job.abort(0);
     SIM(restore_rail)(kAll, kAll, kAll);
+    job.settle();
+    INFO(whole_log());
+    REQUIRE(stream.receiver.done());
+  });
+}
+
+TEST_CASE("A copy to the GPU avoids a silent NIC while the peer can answer", "[rails][failover]") {
+  const SimSetting never("REFUSE", "0");
+  for_each_seed(40, [](uint64_t /*seed*/) {
+    Job job(2);
+    Flow& flow = job.add(0, 1, {{64}}, {});
+    Stream& stream = flow.stream;
+    job.settle();
+    stream.sender.add_rounds(1);
+    stream.receiver.add_rounds(1);
+    stream.sender.step();
+    SIM(settle)();
+    stream.receiver.post();
+    drive({&stream.sender});
+
+    for (int rail = 0; rail < kRails; ++rail) SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_ERRORS);
+    check(stream.sender.release(), "deregMr");
+    check(flow.link.send.close(), "closeSend");
+    SIM(settle)();
+    SIM(kill_rail)(0, 1, kAll, WEFT_SIM_SILENT);
+    SIM(freeze_peer)(0);
+    const auto finished = [&] {
+      job.step();
+      return stream.receiver.done() || stream.receiver.failed();
+    };
+    seconds_until(finished, 0.3, kInProcess);
+    SIM(thaw_peer)(0);
+    seconds_until(finished, kPromptS, kInProcess);
+    INFO(whole_log());
+    REQUIRE(stream.receiver.done());
+  });
+}
+
+TEST_CASE("A message outlives its sender and the NIC that it came through", "[rails][failover]") {
+  const SimSetting never("REFUSE", "0");
+  for_each_seed(40, [](uint64_t seed) {
+    Job job(2);
+    Stream& stream = job.add(0, 1, {{seed % 2 == 0 ? 64 : 64 * kKiB}}, {}).stream;
+    job.settle();
+    stream.sender.add_rounds(1);
+    stream.receiver.add_rounds(1);
+    stream.receiver.post();
+    drive({&stream.sender});
+    job.abort(0);
+
+    // What remains is local: the copy of an eager message to the GPU, and the flush.
+    const int survivor = static_cast<int>(seed / 2 % kRails);
+    for (int rail = 0; rail < kRails; ++rail)
+      if (rail != survivor) SIM(kill_rail)(rail, 1, kAll, WEFT_SIM_ERRORS);
     job.settle();
     INFO(whole_log());
     REQUIRE(stream.receiver.done());

@@ -115,7 +115,7 @@ class Comm : protected fabric::Client {
 
   virtual void on_message(const wire::Message& message) = 0;
   virtual void on_peer_closed() {}
-  virtual void finish_without_peer() {}  // at each tick of the grace
+  virtual void finish_without_peer() {}  // at ticks of the grace
   virtual void read_memory() {}          // while `watching_memory_` is not 0
   virtual uint32_t messages_sent() const { return 0; }
 
@@ -264,6 +264,7 @@ class Receiver : public Comm {
   void needs_flush(uint32_t rail) { ++placed_[rail]; }
   void read_own_memory(uint32_t rail, fabric::Client& client, void* subject, uint64_t rest,
                        Buffer to, const void* from, const memory::Region& from_region);
+  void own_read_failed(const fabric::Operation& operation, const fabric::Failure& failure);
 
   const uint32_t receiver_;  // its number on the device
 

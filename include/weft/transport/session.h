@@ -139,6 +139,7 @@ class Session final : fabric::Client {
   void lose_peer(uint32_t rail, const std::string& cause);  // on the provider's word
   SharedFault network_fault(uint32_t rail, const std::string& cause) const;
   uint64_t round_ms() const;
+  void ping_peer(uint32_t rail);
   void give_up_on_refusals();
   void check_silence();
   void watch_empty_session();

@@ -182,7 +182,10 @@ void Receiver::completed(const fabric::Operation& operation, size_t /*received_b
 // A sender may read a grant, finish and exit before its NIC's acknowledgement is back. So a failed
 // grant fails the receive only if the data does not come either.
 void Receiver::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
-  if (operation.verb != fabric::Verb::write) return Comm::failed(operation, failure);
+  if (operation.verb != fabric::Verb::write) {
+    first_copy_rail_ = rail_of(operation) + 1;
+    return own_read_failed(operation, failure);
+  }
   if (session_.link_failed(rail_of(operation), failure)) grants_delivered(operation);
 }
 
@@ -318,8 +321,12 @@ void Receiver::finish_without_peer() {
   first_unsent_ = next_entry_;
   for (Request*& request : undelivered_)
     if (request) --std::exchange(request, nullptr)->pending;
-  for (uint32_t rail = 0; rail < worker_.rails(); ++rail)
-    if (worker_.endpoint({rail, false}).is_open()) return start_waiting_copies(rail);
+  for (const bool down : {false, true})
+    for (uint32_t i = 0; i < worker_.rails(); ++i) {
+      const uint32_t rail = (first_copy_rail_ + i) % worker_.rails();
+      if (worker_.domains().is_down(rail) == down && worker_.endpoint({rail, false}).is_open())
+        return start_waiting_copies(rail);
+    }
 }
 
 void Receiver::resume() {

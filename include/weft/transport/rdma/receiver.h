@@ -97,7 +97,8 @@ class Receiver final : public transport::Receiver {
   std::array<NumberedTag, kNumberedTags> tags_{};
 
   std::array<Slot, kSlots> slots_{};
-  uint32_t copies_waiting_ = 0;  // cells whose copy to the GPU waits for a rail
+  uint32_t copies_waiting_ = 0;   // cells whose copy to the GPU waits for a rail
+  uint32_t first_copy_rail_ = 0;  // to try when no peer can say which rails work
   std::array<Request*, kMailboxEntries> undelivered_{};  // whose grant each entry holds
 };
 
