@@ -447,19 +447,24 @@ TEST_CASE("A failed rail sits out even if both ends fence at once", "[rails][fai
   });
 }
 
+// One message, sent before its receive is posted. Only the sender has finished.
+void send_early(Job& job, Stream& stream) {
+  job.settle();  // so that the receiver has numbered the tag
+  stream.sender.add_rounds(1);
+  stream.receiver.add_rounds(1);
+  stream.sender.step();
+  SIM(settle)();
+  stream.receiver.post();
+  drive({&stream.sender});
+}
+
 TEST_CASE("A message outlives its sender and a fence", "[rails][failover]") {
   const SimSetting never("REFUSE", "0");  // the receiver is not polled, so could not try again
   for_each_seed(40, [](uint64_t /*seed*/) {
     Job job(2);
     Flow& flow = job.add(0, 1, {{64}}, {});
     Stream& stream = flow.stream;
-    job.settle();  // so that the next message may go early
-    stream.sender.add_rounds(1);
-    stream.receiver.add_rounds(1);
-    stream.sender.step();
-    SIM(settle)();
-    stream.receiver.post();
-    drive({&stream.sender});
+    send_early(job, stream);
 
     // If the grant's acknowledgement is still under way, this fails it. The fence that follows
     // also cuts off the copy to the GPU.
@@ -478,13 +483,7 @@ TEST_CASE("A copy to the GPU avoids a silent NIC while the peer can answer", "[r
     Job job(2);
     Flow& flow = job.add(0, 1, {{64}}, {});
     Stream& stream = flow.stream;
-    job.settle();
-    stream.sender.add_rounds(1);
-    stream.receiver.add_rounds(1);
-    stream.sender.step();
-    SIM(settle)();
-    stream.receiver.post();
-    drive({&stream.sender});
+    send_early(job, stream);
 
     for (int rail = 0; rail < kRails; ++rail) SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_ERRORS);
     check(stream.sender.release(), "deregMr");
