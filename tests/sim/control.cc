@@ -101,7 +101,8 @@ uint64_t weft_sim_calls(WeftSimCall kind) {
 void weft_sim_fail_call(WeftSimCall kind, uint64_t nth, int error) {
   const Locked lock;
   CallBook& book = world().calls.at(kind);
-  book.failing = book.made + nth;
+  book.until_failure = nth;
+  book.victim = std::this_thread::get_id();
   book.error = std::abs(error);
 }
 

@@ -92,8 +92,9 @@ enum WeftSimCall {
   WEFT_SIM_ANY_CALL,   // either of those two groups; CQ reads are left out
 };
 uint64_t weft_sim_calls(WeftSimCall kind);
-// The nth such call from now (1 is the next) returns -error, for example FI_ENOMEM or FI_EAGAIN.
-// An nth of 0 disarms it. WEFT_SIM_FAILED_CALLS tells whether it happened.
+// This thread's nth such call from now (1 is the next) returns -error, such as FI_EAGAIN. Other
+// threads run in real time, and would move the failure to a different object in each run. An nth of
+// 0 disarms it. WEFT_SIM_FAILED_CALLS tells whether it happened.
 void weft_sim_fail_call(WeftSimCall kind, uint64_t nth, int error);
 
 enum WeftSimCount {

@@ -227,7 +227,10 @@ void World::apply_planned_faults() {
 int World::enter(WeftSimCall kind) {
   int error = 0;
   const auto count = [&](WeftSimCall as) {
-    if (++calls[as].made == calls[as].failing) error = calls[as].error;
+    CallBook& book = calls[as];
+    ++book.made;
+    if (book.until_failure == 0 || book.victim != std::this_thread::get_id()) return;
+    if (--book.until_failure == 0) error = book.error;
   };
   count(kind);
   if (kind != WEFT_SIM_CQ_READ) {

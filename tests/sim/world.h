@@ -13,6 +13,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -80,7 +81,8 @@ struct Nic {
 
 struct CallBook {
   uint64_t made = 0;
-  uint64_t failing = 0;  // the value of `made` at which to fail
+  uint64_t until_failure = 0;  // calls of `victim`; 0 is never
+  std::thread::id victim;
   int error = 0;
 };
 

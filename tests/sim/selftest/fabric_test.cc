@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <future>
 #include <random>
 
 #include "tests/sim/selftest/node.h"
@@ -365,6 +366,15 @@ TEST_CASE("a write takes at least its rail's time", "[efa]") {
   REQUIRE(p.a.write(p.a.memory(20000), p.to_b, p.b.memory(20000)) == 0);
   CHECK(await_outcome(p.a) == 0);
   CHECK(std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(30));
+}
+
+TEST_CASE("a call fails only on the thread that asked for it", "[efa]") {
+  Scenario scenario("p5");
+  Node node;
+  weft_sim_fail_call(WEFT_SIM_MR_REG, 1, FI_ENOMEM);
+  CHECK_NOTHROW(std::async(std::launch::async, [&] { node.memory(8); }).get());
+  CHECK_THROWS(node.memory(8));
+  CHECK_NOTHROW(node.memory(8));
 }
 
 TEST_CASE("each set-up call can fail, and live objects are counted", "[efa]") {
