@@ -7,6 +7,7 @@
 
 #include "tests/faults/time.h"
 #include "tests/support/catch.h"
+#include "tests/support/process.h"
 #include "tests/support/simulator.h"
 
 namespace weft::test {
@@ -266,31 +267,36 @@ TEST_CASE("A peer that the network cuts off fails within the timeout", "[rails][
   CHECK(job.memory_stays_untouched());
 }
 
+// These two count the whole process's sends, which earlier tests' idle sessions would add to.
 TEST_CASE("Probes to a silent peer do not pile up", "[rails][sim][plain]") {
-  const SimSetting never("REFUSE", "0");
-  Job job(2);
-  Receiver& waiting = job.add(0, 1, {{100}}, {}).stream.receiver;
-  REQUIRE(survives(waiting, 0, kInProcess));
-  SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_SILENT);
-  const uint64_t before = SIM(calls)(WEFT_SIM_SEND);
-  REQUIRE(survives(waiting, 30, kInProcess));
-  const uint64_t probes = SIM(calls)(WEFT_SIM_SEND) - before;
-  CHECK(probes > 0);
-  CHECK(probes <= uint64_t{2} * kRails);
+  isolated({}, [] {
+    const SimSetting never("REFUSE", "0");
+    Job job(2);
+    Receiver& waiting = job.add(0, 1, {{100}}, {}).stream.receiver;
+    REQUIRE(survives(waiting, 0, kInProcess));
+    SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_SILENT);
+    const uint64_t before = SIM(calls)(WEFT_SIM_SEND);
+    REQUIRE(survives(waiting, 30, kInProcess));
+    const uint64_t probes = SIM(calls)(WEFT_SIM_SEND) - before;
+    CHECK(probes > 0);
+    CHECK(probes <= uint64_t{2} * kRails);
+  });
 }
 
 TEST_CASE("Probes of an empty session do not pile up", "[rails][sim][plain]") {
-  const SimSetting never("REFUSE", "0");
-  Job job(2);
-  CHECK(works(open_link(job.site(0), job.site(1))));
-  const auto idle = [&] { return job.step() != 0; };
-  seconds_until(idle, 2, kInProcess);
-  SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_SILENT);
-  const uint64_t before = SIM(calls)(WEFT_SIM_SEND);
-  seconds_until(idle, 55, kInProcess);
-  const uint64_t probes = SIM(calls)(WEFT_SIM_SEND) - before;
-  CHECK(probes > 0);
-  CHECK(probes <= 4);  // two from each end
+  isolated({}, [] {
+    const SimSetting never("REFUSE", "0");
+    Job job(2);
+    CHECK(works(open_link(job.site(0), job.site(1))));
+    const auto idle = [&] { return job.step() != 0; };
+    seconds_until(idle, 2, kInProcess);
+    SIM(kill_rail)(kAll, 1, WEFT_SIM_REMOTE, WEFT_SIM_SILENT);
+    const uint64_t before = SIM(calls)(WEFT_SIM_SEND);
+    seconds_until(idle, 55, kInProcess);
+    const uint64_t probes = SIM(calls)(WEFT_SIM_SEND) - before;
+    CHECK(probes > 0);
+    CHECK(probes <= 4);  // two from each end
+  });
 }
 
 TEST_CASE("A network that drops everything is blamed on its rules", "[rails][sim]") {
