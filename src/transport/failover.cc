@@ -177,7 +177,7 @@ void Session::probe_rails(bool stalled) {
 
   for (uint32_t rail = 0; rail < rails_; ++rail) {
     Link& link = links_[rail];
-    probe(control_port(rail), Probe::ping);
+    ping_peer(rail);
     if (up_ >> rail & 1) {
       if (stalled) ping_link(rail);
     } else if (undecided(rail) && (now_ms >= link.retry_at_ms || up_ == 0)) {

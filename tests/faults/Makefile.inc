@@ -1,4 +1,6 @@
 tests_blackbox_SOURCES += \
+  tests/faults/chaos.cc \
+  tests/faults/job.h \
   tests/faults/peers.cc \
   tests/faults/rails.cc \
   tests/faults/soak.cc \

@@ -1,160 +1,12 @@
-// Rails that fail and return, and everything at once. Each rank is a context with a label of its
-// own in the simulator, so one thread drives a whole job and a seed repeats it.
-#include <list>
-
-#include <optional>
-#include <utility>
-
-#include "tests/faults/time.h"
+// Rails that fail and return.
+#include "tests/faults/job.h"
 #include "tests/support/catch.h"
 #include "tests/support/process.h"
-#include "tests/support/simulator.h"
 
 namespace weft::test {
 namespace {
 
-constexpr int kRails = 4;
 constexpr uint64_t kManyRounds = 1'000'000'000;
-constexpr int kAll = WEFT_SIM_ALL;
-
-bool failover() { return number("OFI_NCCL_RAIL_FAILOVER", 0) != 0; }
-
-class Rank {
- public:
-  explicit Rank(int label) : context_(0, label) {}
-  Site site() { return {context_, 0}; }
-
-  // Stands in for housekeeping, which runs in real time and could not keep up.
-  void idle() {
-    if (!listener_) listener_.emplace(site());
-    listener_->poll();
-  }
-
- private:
-  Context context_;
-  std::optional<Attempt> listener_;
-};
-
-struct Flow {
-  Flow(int source, int target, Link made, const Plan& plan, const Style& style)
-      : from(source), to(target), link(std::move(made)), stream(link, plan, style) {}
-
-  int from, to;
-  Link link;
-  Stream stream;
-};
-
-// Ranks and the streams between them. The fabric is whole again when it goes.
-class Job {
- public:
-  explicit Job(int size) : gone_(size) {
-    for (int label = 0; label < size; ++label) ranks_.push_back(std::make_unique<Rank>(label));
-  }
-  ~Job() {
-    flows_.clear();
-    ranks_.clear();
-    SIM(restore_rail)(kAll, kAll, kAll);
-    for (size_t label = 0; label < gone_.size(); ++label) SIM(thaw_peer)(static_cast<int>(label));
-  }
-
-  Site site(int rank) { return ranks_[rank]->site(); }
-  std::list<Flow>& flows() { return flows_; }
-  bool gone(int rank) const { return gone_[rank]; }
-
-  Flow& add(int from, int to, const Plan& plan, const Style& style) {
-    return flows_.emplace_back(from, to, open_link(site(from), site(to)), plan, style);
-  }
-
-  void kill(int rank) {
-    SIM(kill_peer)(rank);
-    gone_[rank] = true;
-  }
-
-  void abort(int rank) {
-    for (Flow& flow : flows_) {
-      if (flow.from == rank) check(flow.stream.sender.release(), "deregMr");
-      if (flow.from == rank) check(flow.link.send.close(), "closeSend");
-      if (flow.to == rank) check(flow.stream.receiver.release(), "deregMr");
-      if (flow.to == rank) check(flow.link.receive.close(), "closeRecv");
-    }
-    ranks_[rank].reset();
-    gone_[rank] = true;
-  }
-
-  std::vector<End*> live_ends() {
-    std::vector<End*> ends;
-    for (Flow& flow : flows_) {
-      if (!gone_[flow.from]) ends.push_back(&flow.stream.sender);
-      if (!gone_[flow.to]) ends.push_back(&flow.stream.receiver);
-    }
-    return ends;
-  }
-
-  // Returns a number that grows whenever a request is taken, completes or fails.
-  uint64_t step() {
-    uint64_t moves = 0;
-    for (End* end : live_ends()) {
-      end->step();
-      moves += end->posted() + end->completed() + (end->failed() ? 1 : 0);
-    }
-    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-      if (!gone_[rank]) ranks_[rank]->idle();
-    }
-    return moves;
-  }
-
-  // Time passes only while nothing moves. Returns how much did.
-  double run_until(const std::function<bool()>& enough) {
-    double total_s = 0;
-    for (uint64_t moves = 0; !enough();) {
-      const auto moved = [&] { return std::exchange(moves, step()) != moves || enough(); };
-      const double stall_s = seconds_until(moved, timeout_bound_s(), kInProcess);
-      if (stall_s > timeout_bound_s()) fail("hung:" + unsettled() + "\n" + whole_log());
-      total_s += stall_s;
-    }
-    return total_s;
-  }
-
-  // Until every end of a rank that is still there has finished or failed.
-  double settle() {
-    return run_until([&] {
-      const std::vector<End*> ends = live_ends();
-      return std::all_of(ends.begin(), ends.end(), [](End* e) { return e->done() || e->failed(); });
-    });
-  }
-
-  // Lets whatever the fabric has held up arrive, before and after the buffers are released.
-  bool memory_stays_untouched() {
-    for (Flow& flow : flows_) {
-      check(flow.stream.sender.release(), "deregMr");
-      check(flow.stream.receiver.release(), "deregMr");
-    }
-    SIM(restore_rail)(kAll, kAll, kAll);
-    SIM(settle)();
-    return std::all_of(flows_.begin(), flows_.end(),
-                       [](Flow& flow) { return flow.stream.receiver.memory_is_untouched(); });
-  }
-
- private:
-  std::string unsettled() {
-    std::string text;
-    for (Flow& flow : flows_) {
-      text +=
-          format("\n  %d to %d: %s, %s", flow.from, flow.to, flow.stream.sender.describe().c_str(),
-                 flow.stream.receiver.describe().c_str());
-    }
-    return text;
-  }
-
-  const std::unique_ptr<Net> loaded_ = load();  // before its clock can be stopped
-  const StoppedClock clock_;
-  std::vector<std::unique_ptr<Rank>> ranks_;
-  std::vector<bool> gone_;
-  std::list<Flow> flows_;
-};
-
-bool finished(const Flow& flow) { return flow.stream.sender.done() && flow.stream.receiver.done(); }
-
 void carry(Job& job, const Flow& flow, uint64_t messages) {
   const Stream& stream = flow.stream;
   const uint64_t goal = stream.receiver.completed() + messages;
@@ -191,70 +43,6 @@ double seconds_to_return(Job& job, const Flow& flow, int rail) {
   }
   fail(format("rail %d never came back", rail));
 }
-
-// One seed of the chaos test.
-class Chaos {
- public:
-  explicit Chaos(uint64_t seed) : random_(seed), size_(3 + pick(2)), job_(size_) {
-    // Most runs keep one NIC whole, and must then lose nothing to the rails.
-    spare_rail_ = pick(8) == 0 ? -1 : pick(kRails);
-    for (int from = 0; from < size_; ++from) {
-      for (int to = 0; to < size_; ++to) {
-        if (from == to || (to != (from + 1) % size_ && pick(2) == 0)) continue;
-        const Style style{.seed = random_() % 100'000, .window = size_t{1} + pick(8)};
-        job_.add(from, to, random_plan(style.seed, 60, 30 * kKiB), style);
-      }
-    }
-  }
-
-  void run() {
-    for (int events = 1 + pick(6); events > 0; --events) {
-      for (int steps = pick(1 << pick(8)); steps > 0; --steps) job_.step();
-      if (pick(4) == 0)
-        seconds_until([&] { return job_.step() == 0; }, pick(20) / 10.0, kInProcess);
-      misfortune();
-    }
-    job_.settle();
-    for (const Flow& flow : job_.flows()) {
-      if (finished(flow) || excused_ || job_.gone(flow.from) || job_.gone(flow.to)) continue;
-      fail(format("the stream from %d to %d was lost", flow.from, flow.to));
-    }
-    if (!job_.memory_stays_untouched()) fail("a buffer was written to after its release");
-  }
-
-  const std::string& story() const { return story_; }
-
- private:
-  int pick(int choices) { return static_cast<int>(random_() % choices); }
-
-  void misfortune() {
-    const int rank = pick(size_);
-    const int rail = pick(kRails);
-    const int kind = pick(failover() ? 10 : 5);
-    if (kind <= 1 && !job_.gone(rank)) {
-      story_ += format(kind == 0 ? " %d dies;" : " %d aborts;", rank);
-      kind == 0 ? job_.kill(rank) : job_.abort(rank);
-    } else if (kind == 2 || kind == 5) {
-      story_ += format(" rail %d returns;", rail);
-      SIM(restore_rail)(rail, kAll, kAll);
-    } else if (kind > 2 && rail != spare_rail_) {
-      const int other = pick(2) == 0 ? kAll : (rank + 1 + pick(size_ - 1)) % size_;
-      const WeftSimFault how = pick(3) == 0 ? WEFT_SIM_SILENT : WEFT_SIM_ERRORS;
-      const int nic = spare_rail_ < 0 && pick(4) == 0 ? kAll : rail;
-      story_ += format(" rail %d fails between %d and %d%s;", nic, rank, other,
-                       how == WEFT_SIM_SILENT ? " silently" : "");
-      SIM(kill_rail)(nic, rank, other, how);
-      excused_ |= spare_rail_ < 0 || !failover();
-    }
-  }
-
-  std::mt19937_64 random_;
-  int size_;
-  Job job_;
-  int spare_rail_;
-  bool excused_ = false;  // streams between live ranks may fail, though never hang
-  std::string story_;
-};
 
 }  // namespace
 
@@ -394,16 +182,24 @@ TEST_CASE("A connection is made although a rail fails meanwhile", "[rails][failo
   }
 }
 
+// Rank 1's data endpoints on the first `count` rails answer nothing.
+Link connect_with_silent_rails(Job& job, int count) {
+  job.step();
+  for (int rail = 0; rail < count; ++rail) REQUIRE(SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_SILENT));
+  Link link = open_link(job.site(0), job.site(1));
+  driver::clear_log();
+  return link;
+}
+
+bool step_finds_blame(Job& job) {
+  job.step();
+  return !warnings().empty();
+}
+
 TEST_CASE("A rail is blamed for lasting silence, not for answering last", "[rails][failover]") {
   Job job(2);
-  const auto blamed = [&] {
-    job.step();
-    return !warnings().empty();
-  };
-  job.step();
-  for (const int rail : {0, 1}) REQUIRE(SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_SILENT));
-  const Link link = open_link(job.site(0), job.site(1));
-  driver::clear_log();
+  const Link link = connect_with_silent_rails(job, 2);
+  const auto blamed = [&] { return step_finds_blame(job); };
 
   // One round of probes ends before the pause, and one in the midst of the answers after it.
   SIM(freeze_peer)(1);
@@ -421,15 +217,8 @@ TEST_CASE("A rail is blamed for lasting silence, not for answering last", "[rail
 
 TEST_CASE("Rounds in which no rail answers count against none", "[rails][failover]") {
   Job job(2);
-  const auto blamed = [&] {
-    job.step();
-    return !warnings().empty();
-  };
-  job.step();
-  for (int rail = 0; rail < kRails; ++rail)
-    REQUIRE(SIM(kill_endpoint)(rail, 1, 0, WEFT_SIM_SILENT));
-  const Link link = open_link(job.site(0), job.site(1));
-  driver::clear_log();
+  const Link link = connect_with_silent_rails(job, kRails);
+  const auto blamed = [&] { return step_finds_blame(job); };
 
   seconds_until(blamed, 2.5, kInProcess);
   SIM(restore_rail)(0, kAll, kAll);
@@ -594,25 +383,6 @@ TEST_CASE("A peer that dies with no comm open leaves no address behind", "[rails
   job.kill(1);
   seconds_until(idle, 15, kInProcess);
   CHECK(SIM(count)(WEFT_SIM_AV_ENTRIES) <= entries + for_each_end);
-}
-
-TEST_CASE("No mix of faults gives a wrong byte, a hang or a late write", "[chaos]") {
-  Job(2).add(0, 1, {{1}}, {}).stream.run();
-  const std::string baseline = live_objects_at_rest();
-  const uint64_t seeds = for_each_seed(200, [&](uint64_t seed) {
-    const SimSetting refusals("REFUSE", std::to_string(seed % 3 * 15));
-    const SimSetting delay("DELAY", std::to_string(4 << seed % 5));
-    {
-      Chaos chaos(seed);
-      try {
-        chaos.run();
-      } catch (const std::exception& error) {
-        fail(format("%s\nafter:%s", error.what(), chaos.story().c_str()));
-      }
-    }
-    if (live_objects() != baseline) fail(live_objects() + " are left, not " + baseline);
-  });
-  CHECK(seeds > 0);
 }
 
 }  // namespace weft::test

@@ -1,0 +1,157 @@
+// A job on the simulator. Each rank is a context with a label of its own there, so one thread
+// drives the whole job and a seed repeats it.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <utility>
+
+#include "tests/faults/time.h"
+#include "tests/support/simulator.h"
+
+namespace weft::test {
+
+constexpr int kRails = 4;
+constexpr int kAll = WEFT_SIM_ALL;
+
+inline bool failover() { return number("OFI_NCCL_RAIL_FAILOVER", 0) != 0; }
+
+class Rank {
+ public:
+  explicit Rank(int label) : context_(0, label) {}
+  Site site() { return {context_, 0}; }
+
+  // Stands in for housekeeping, which runs in real time and could not keep up.
+  void idle() {
+    if (!listener_) listener_.emplace(site());
+    listener_->poll();
+  }
+
+ private:
+  Context context_;
+  std::optional<Attempt> listener_;
+};
+
+struct Flow {
+  Flow(int source, int target, Link made, const Plan& plan, const Style& style)
+      : from(source), to(target), link(std::move(made)), stream(link, plan, style) {}
+
+  int from, to;
+  Link link;
+  Stream stream;
+};
+
+// Ranks and the streams between them. The fabric is whole again when it goes.
+class Job {
+ public:
+  explicit Job(int size) : gone_(size) {
+    for (int label = 0; label < size; ++label) ranks_.push_back(std::make_unique<Rank>(label));
+  }
+  ~Job() {
+    flows_.clear();
+    ranks_.clear();
+    SIM(restore_rail)(kAll, kAll, kAll);
+    for (size_t label = 0; label < gone_.size(); ++label) SIM(thaw_peer)(static_cast<int>(label));
+  }
+
+  Site site(int rank) { return ranks_[rank]->site(); }
+  std::list<Flow>& flows() { return flows_; }
+  bool gone(int rank) const { return gone_[rank]; }
+
+  Flow& add(int from, int to, const Plan& plan, const Style& style) {
+    return flows_.emplace_back(from, to, open_link(site(from), site(to)), plan, style);
+  }
+
+  void kill(int rank) {
+    SIM(kill_peer)(rank);
+    gone_[rank] = true;
+  }
+
+  void abort(int rank) {
+    for (Flow& flow : flows_) {
+      if (flow.from == rank) check(flow.stream.sender.release(), "deregMr");
+      if (flow.from == rank) check(flow.link.send.close(), "closeSend");
+      if (flow.to == rank) check(flow.stream.receiver.release(), "deregMr");
+      if (flow.to == rank) check(flow.link.receive.close(), "closeRecv");
+    }
+    ranks_[rank].reset();
+    gone_[rank] = true;
+  }
+
+  std::vector<End*> live_ends() {
+    std::vector<End*> ends;
+    for (Flow& flow : flows_) {
+      if (!gone_[flow.from]) ends.push_back(&flow.stream.sender);
+      if (!gone_[flow.to]) ends.push_back(&flow.stream.receiver);
+    }
+    return ends;
+  }
+
+  // Returns a number that grows whenever a request is taken, completes or fails.
+  uint64_t step() {
+    uint64_t moves = 0;
+    for (End* end : live_ends()) {
+      end->step();
+      moves += end->posted() + end->completed() + (end->failed() ? 1 : 0);
+    }
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+      if (!gone_[rank]) ranks_[rank]->idle();
+    }
+    return moves;
+  }
+
+  // Time passes only while nothing moves. Returns how much did.
+  double run_until(const std::function<bool()>& enough) {
+    double total_s = 0;
+    for (uint64_t moves = 0; !enough();) {
+      const auto moved = [&] { return std::exchange(moves, step()) != moves || enough(); };
+      const double stall_s = seconds_until(moved, timeout_bound_s(), kInProcess);
+      if (stall_s > timeout_bound_s()) fail("hung:" + unsettled() + "\n" + whole_log());
+      total_s += stall_s;
+    }
+    return total_s;
+  }
+
+  // Until every end of a rank that is still there has finished or failed.
+  double settle() {
+    return run_until([&] {
+      const std::vector<End*> ends = live_ends();
+      return std::all_of(ends.begin(), ends.end(), [](End* e) { return e->done() || e->failed(); });
+    });
+  }
+
+  // Lets whatever the fabric has held up arrive, before and after the buffers are released.
+  bool memory_stays_untouched() {
+    for (Flow& flow : flows_) {
+      check(flow.stream.sender.release(), "deregMr");
+      check(flow.stream.receiver.release(), "deregMr");
+    }
+    SIM(restore_rail)(kAll, kAll, kAll);
+    SIM(settle)();
+    return std::all_of(flows_.begin(), flows_.end(),
+                       [](Flow& flow) { return flow.stream.receiver.memory_is_untouched(); });
+  }
+
+ private:
+  std::string unsettled() {
+    std::string text;
+    for (Flow& flow : flows_) {
+      text +=
+          format("\n  %d to %d: %s, %s", flow.from, flow.to, flow.stream.sender.describe().c_str(),
+                 flow.stream.receiver.describe().c_str());
+    }
+    return text;
+  }
+
+  const std::unique_ptr<Net> loaded_ = load();  // before its clock can be stopped
+  const StoppedClock clock_;
+  std::vector<std::unique_ptr<Rank>> ranks_;
+  std::vector<bool> gone_;
+  std::list<Flow> flows_;
+};
+
+inline bool finished(const Flow& flow) {
+  return flow.stream.sender.done() && flow.stream.receiver.done();
+}
+
+}  // namespace weft::test
