@@ -3,8 +3,10 @@ libweft_a_SOURCES += \
   include/weft/base/clock.h \
   include/weft/base/error.h \
   src/base/fabric_symbols.cc \
+  include/weft/base/invariant.h src/base/invariant.cc \
   include/weft/base/limits.h \
   include/weft/base/log.h src/base/log.cc \
+  include/weft/base/mark.h \
   include/weft/base/pool.h \
   include/weft/base/spin_lock.h \
   include/weft/base/text.h src/base/text.cc \
