@@ -21,3 +21,4 @@ include tests/fuzz/Makefile.inc
 include tests/unit/Makefile.inc
 include tests/model/Makefile.inc
 include tests/bench/Makefile.inc
+include tests/rigs/Makefile.inc
