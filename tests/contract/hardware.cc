@@ -296,7 +296,7 @@ TEST_CASE("The data path makes no CUDA call", "[hardware][sim][gpu]") {
   CHECK(SIM(count)(WEFT_SIM_FLUSHES) > flushes);
 }
 
-TEST_CASE("A whole life fits inside a graph capture", "[hardware][gpu]") {
+TEST_CASE("A whole life fits inside a graph capture", "[hardware][sim][gpu]") {
   // Exporting a DMA-BUF is NCCL's own call, which it makes outside the capture.
   isolated({"WEFT_SIM_DMABUF=1", "WEFT_TEST_MEMORY=cuda"}, [] {
     driver::Buffer source(4096, Memory::cuda), target(4096, Memory::cuda);
@@ -313,7 +313,7 @@ TEST_CASE("A whole life fits inside a graph capture", "[hardware][gpu]") {
   });
 }
 
-TEST_CASE("GPU memory registers through DMA-BUF when NCCL passes one", "[hardware][gpu]") {
+TEST_CASE("GPU memory registers through DMA-BUF when NCCL passes one", "[hardware][sim][gpu]") {
   const Link link = open_link();
   driver::Buffer buffer(4096, Memory::cuda);
   const uint64_t before = SIM(count)(WEFT_SIM_DMABUF_MRS);

@@ -221,8 +221,12 @@ TEST_CASE("CXI offers DMA-BUF only from libfabric 2.5", "[startup][cxi][gpu]") {
   CHECK(offered == (has_dmabuf() && libfabric_version() >= FI_VERSION(2, 5)));
 }
 
-// tests/support/run asks this before a run with DMA-BUF.
+// tests/support/run asks these before a run that depends on them.
 TEST_CASE("DMA-BUF is possible", "[.probe]") { CHECK(has_dmabuf()); }
+TEST_CASE("The real EFA provider is possible", "[.probe]") {
+  CHECK(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 22));
+  CHECK(libfabric_version() >= FI_VERSION(1, 22));
+}
 
 TEST_CASE("Five hundred communicators discover the fabric once", "[startup][sim]") {
   here();

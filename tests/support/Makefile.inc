@@ -5,6 +5,8 @@ check_PROGRAMS += tests/blackbox
 endif
 tests_blackbox_SOURCES = \
   tests/support/check.h \
+  tests/support/fabric.h \
+  tests/support/marks.h tests/support/marks.cc tests/support/marks_test.cc \
   tests/support/payload.h tests/support/payload.cc \
   tests/support/peer.h tests/support/peer.cc \
   tests/support/plugin.h tests/support/plugin.cc \
@@ -13,15 +15,16 @@ tests_blackbox_SOURCES = \
   tests/support/simulator.h tests/support/simulator.cc \
   tests/support/stream.h tests/support/stream.cc
 tests_blackbox_LDADD = libcatchmain.a libweftdriver.a libweft.a $(CATCH_LIBS) -ldl
-# The plugin must see the program's own clock_gettime and malloc.
+# The plugin must see the program's own clock_gettime, malloc and weft_test_mark.
 tests_blackbox_LDFLAGS = -rdynamic
 
-EXTRA_DIST += tests/support/run tests/support/suite
+EXTRA_DIST += tests/support/run tests/support/suite tests/support/marks-reached \
+  tests/support/marks_test.sh
 
 suites =
 TEST_EXTENSIONS = .suite
 SUITE_LOG_COMPILER = $(srcdir)/tests/support/suite
 if HAVE_CATCH
-TESTS += $(suites)
+TESTS += $(suites) tests/support/marks_test.sh
 endif
 %.suite: ;
