@@ -1,1 +1,1 @@
-EXTRA_DIST += tests/rigs
+EXTRA_DIST += tests/rigs tests/nccl

@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154  # run sets $build
+# The rig's ordinary scenarios, on each network.
+
+oldest=2.22.3 usual=2.28.9 newest=2.32.7
+
+# Two GPUs of each machine, with a NIC beside each.
+declare -A gpus=(
+  [p4d]='0000:10:1c.0,0000:20:1c.0'
+  [p5]='0000:53:00.0,0000:64:00.0'
+  [cxi]='0000:03:00.0,0000:43:00.0'
+)
+
+# gpudirect RELEASE NETWORK [OPTION...] [SCENARIO...]: one GPU on each host.
+gpudirect() {
+  local both=${gpus[${2#efa-}]}
+  nccl "$1" "$2" --gdr --gpus "${both%,*}" "${@:3}"
+}
+
+# scenarios_with_gpudirect RELEASE NETWORK [OPTION...] [SCENARIO...]
+scenarios_with_gpudirect() {
+  gpudirect "$@"
+  expect_remark sendrecv GPUDirect
+}
+
+# pxn RELEASE NETWORK [OPTION...]: the scenario fails if NCCL does not use PXN.
+pxn() { WEFT_SIM_NICS=8 nccl "$1" "$2" --gdr --ranks 4 --gpus "${gpus[${2#efa-}]}" "${@:3}" pxn; }
+
+has_simulator() {
+  [[ ! -f $build/tests/sim/libcuda.so.1 ]] || return 0
+  skip "the simulator is not built in $build"
+  return 1
+}
+
+group_tcp() {
+  OFI_NCCL_PROTOCOL=RDMA check rdma nccl "$usual" tcp
+  OFI_NCCL_PROTOCOL=SENDRECV check sendrecv nccl "$usual" tcp
+}
+
+group_simulated() {
+  local network release
+  has_simulator || return 0
+  for network in p5 cxi; do
+    for release in "$oldest" "$newest"; do
+      check "$network-$release" scenarios_with_gpudirect "$release" "$network"
+      check "$network-$release-pxn" pxn "$release" "$network"
+    done
+  done
+}
+
+group_efa() {
+  local machine release
+  if ! compgen -G "${WEFT_CUDA_LIBFABRIC:-/nowhere}/lib*/libfabric.so.1" >/dev/null; then
+    skip "set WEFT_CUDA_LIBFABRIC to the prefix of a libfabric that was built with CUDA"
+    return
+  fi
+  for machine in p4d p5; do
+    for release in "$oldest" "$newest"; do
+      check "$machine-$release" scenarios_with_gpudirect "$release" "efa-$machine"
+      check "$machine-$release-pxn" pxn "$release" "efa-$machine"
+    done
+  done
+}

@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154  # run sets $root, $build, $plugin, $logs, $group and $wanted
+# Running tests on the real-NCCL rig, and counting their results.
+
+passed=0 failed=() skipped=0
+
+skip_all() {
+  echo "skipped: $*"
+  exit 77
+}
+
+skip() {
+  echo "skipped $group: $*"
+  ((++skipped))
+}
+
+# check NAME COMMAND...: one test. The command keeps its files in $folder, which stays on failure.
+check() {
+  local name=$group/$1 folder=$logs/$group/$1 start=$SECONDS status
+  [[ $1 == *"$wanted"* ]] || return 0
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  echo "--- $name"
+  set +e
+  (
+    set -e
+    "${@:2}"
+  )
+  status=$?
+  set -e
+  case $status in
+    0) echo "passed $name in $((SECONDS - start)) s"; ((++passed)); rm -rf "$folder" ;;
+    77) echo "skipped $name, for the reason above"; ((++skipped)) ;;
+    *) echo "FAILED $name; its logs are in $folder"; failed+=("$name") ;;
+  esac
+}
+
+finish() {
+  ((passed + ${#failed[@]} + skipped)) || die "no test has such a name"
+  ((${#failed[@]} == 0)) || printf 'FAILED %s\n' "${failed[@]}"
+  echo "$passed passed, ${#failed[@]} failed, $skipped skipped"
+  ((${#failed[@]} == 0)) || exit 1
+  ((skipped == 0)) || exit 77
+}
+
+# on NETWORK COMMAND...: NETWORK is tcp, a profile of the simulator, or efa- and one of the rig's.
+on() {
+  local machine=${1#efa-}
+  case $1 in
+    tcp) FI_PROVIDER=tcp "${@:2}" ;;
+    efa-*)
+      LD_LIBRARY_PATH=$WEFT_CUDA_LIBFABRIC/lib:$WEFT_CUDA_LIBFABRIC/lib64 \
+        "$root/tests/fixtures/run" "$machine" "$root/tests/rigs/real-efa/run" "$machine" "${@:2}" ;;
+    *) "$root/scripts/simulate" --built "$build" --machine "${machine/cxi/slingshot}" "$@" ;;
+  esac
+}
+
+# nccl RELEASE NETWORK [OPTION...] [SCENARIO...]: every scenario must pass.
+nccl() {
+  local library
+  library=$("$root/tests/rigs/fetch" nccl "$1") || skip_all "cannot install NCCL $1"
+  on "$2" "$root/tests/rigs/real-nccl/run" --plugin "$plugin" --nccl "$library" --logs "$folder" \
+    --timeout 180 "${@:3}" | tee "$folder/verdicts"
+}
+
+# nccl_or_error REGEX ARGUMENT...: as nccl, for one scenario, which may also end in an error of
+# NCCL's if a warning of the plugin's matches. Wrong data, a hang or a crash still fails.
+nccl_or_error() {
+  local status=0
+  nccl "${@:2}" || status=$?
+  ((status == 1)) || return "$status"
+  grep -Eq "^FAIL .* rank [0-9]+: (nccl[A-Z]|NCCL's proxy thread)" "$folder/verdicts" ||
+    die "that is not a reported error"
+  expect_warning "$1"
+}
+
+# expect_log REGEX: some rank's log must match.
+expect_log() { grep -Eqi -e "$1" "$folder"/*.log || die "no line of the logs matches: $1"; }
+
+expect_warning() { expect_log "WARN NET/OFI.*($1)"; }
+
+# expect_remark SCENARIO WORD: the scenario must have used that feature, such as GPUDirect.
+expect_remark() {
+  grep -Eq "^PASS $1 .* $2( |$)" "$folder/verdicts" || die "$1 ran without $2"
+}
