@@ -1,6 +1,8 @@
 tests_blackbox_SOURCES += \
   tests/faults/chaos.cc \
+  tests/faults/efa.cc \
   tests/faults/job.h \
+  tests/faults/kills.cc \
   tests/faults/peers.cc \
   tests/faults/rails.cc \
   tests/faults/soak.cc \

@@ -44,7 +44,29 @@ std::string filter_for(const std::string& test_case) {
   return filter;
 }
 
+constexpr const char* kFunctionRole = "A function of another test";
+
+// Each process loads the executable at an address of its own.
+uintptr_t landmark() { return reinterpret_cast<uintptr_t>(&parent); }
+
+Environment with_function(Environment changes, void (*body)()) {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(body) - landmark();
+  changes.push_back("WEFT_TEST_FUNCTION=" + std::to_string(offset));
+  return changes;
+}
+
 }  // namespace
+
+TEST_CASE(kFunctionRole, "[.peer]") {
+  const uint64_t offset = number("WEFT_TEST_FUNCTION", 0);
+  REQUIRE(offset != 0);
+  try {
+    reinterpret_cast<void (*)()>(landmark() + offset)();
+  } catch (...) {
+    std::printf("%s", whole_log().c_str());
+    throw;
+  }
+}
 
 bool Channel::readable() const {
   pollfd wanted{fd_, POLLIN, 0};
@@ -94,6 +116,9 @@ Child::Child(const std::string& test_case, const Environment& changes) {
   if (pid_ < 0) fail("cannot fork");
 }
 
+Child::Child(void (*body)(), const Environment& changes)
+    : Child(kFunctionRole, with_function(changes, body)) {}
+
 Child::~Child() {
   if (!ended_) kill();
   if (std::uncaught_exceptions() > 0) std::printf("Process %d said:\n%s", pid_, output().c_str());
@@ -133,6 +158,22 @@ std::string Child::output() const {
     text.append(block, static_cast<size_t>(size));
   }
   return text;
+}
+
+std::string Child::trouble() {
+  const Stopwatch watch;
+  int status = 0;
+  while (waitpid(pid_, &status, WNOHANG) != pid_) {
+    // Longer than its own patience, so that it can say what it was waiting for.
+    if (watch.seconds() > 2 * patience_s()) {
+      kill();
+      return "hung\n" + output();
+    }
+    usleep(5000);
+  }
+  ended_ = true;
+  if (status == 0) return "";
+  return (WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "failed") + ("\n" + output());
 }
 
 Channel parent() { return Channel(STDIN_FILENO); }

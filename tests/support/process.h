@@ -43,6 +43,8 @@ class Channel {
 class Child {
  public:
   Child(const std::string& test_case, const Environment& changes);
+  // Runs a function instead, or a lambda that captures nothing. `parent` brings its arguments.
+  explicit Child(void (*body)(), const Environment& changes = {});
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -57,6 +59,9 @@ class Child {
 
   int wait();                  // returns the status, as waitpid does
   std::string output() const;  // standard output and error so far
+
+  // Waits for its end. Returns nothing if it passed, or else how it failed or hung, and its output.
+  std::string trouble();
 
  private:
   pid_t pid_ = 0;
@@ -75,3 +80,11 @@ void isolated(const Environment& changes, const std::function<void()>& body,
               int expected_signal = 0, int line = __builtin_LINE());
 
 }  // namespace weft::test
+
+// Waits for a Child, and fails the running test with its output unless it passed.
+#define CHECK_PASSES(child)                        \
+  do {                                             \
+    const std::string trouble = (child).trouble(); \
+    INFO(trouble);                                 \
+    CHECK(trouble.empty());                        \
+  } while (false)

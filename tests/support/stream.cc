@@ -41,7 +41,7 @@ size_t arena_bytes(const Comm& comm, const Plan& plan, const Style& style) {
     largest_group = std::max(largest_group, group);
     if (message.ends_group) group = 0;
   }
-  const size_t wanted = std::min(largest_group * (style.window + 1), 8 * kMiB);
+  const size_t wanted = std::min(largest_group * (style.window + 1), style.arena_limit);
   const size_t enough = std::max(wanted, 2 * largest_group);
   return style.rounds == 1 && plan.size() == 1 ? all : std::min(enough, 2 * all * style.rounds);
 }

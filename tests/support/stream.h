@@ -34,6 +34,7 @@ struct Style {
   uint64_t rounds = 1;                 // of the plan
   size_t window = nccl::kMaxRequests;  // groups; a sender keeps that many full groups' sends
   Memory memory = test_memory();
+  size_t arena_limit = 8 * kMiB;  // large messages get a smaller window rather than exceed it
 };
 
 class End {

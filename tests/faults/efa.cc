@@ -1,0 +1,92 @@
+// Defects of libfabric's own EFA provider, which the plugin must steer around.
+#include <unistd.h>
+
+#include <atomic>
+#include <future>
+
+#include "tests/support/catch.h"
+#include "tests/support/peer.h"
+
+namespace weft::test {
+namespace {
+
+void send_too_much() {
+  Context from, to;
+  const Link other = open_link({from, 0}, {to, 0});
+  const auto message = parent().read<Message>();
+  const bool send_first = parent().read<bool>();
+  const Link link = open_link({from, 0}, {to, 0});
+  driver::Buffer source(message.bytes, test_memory()), target(message.bytes, test_memory());
+  span(source).write_payload(1);
+  span(target).write_blank();
+  const Registration out(link.send, source), in(link.receive, target);
+  REQUIRE(works(other));  // the provider has now shaken hands, and picks its usual protocols
+
+  Operation send(link.send, out), receive(link.receive, in.data(), message.room, in.handle());
+  (send_first ? send : receive).poll();
+  REQUIRE(works(other));
+  until("an error", [&] {
+    send.poll();
+    return receive.poll();
+  });
+  REQUIRE(receive.status() != Status::ok);
+
+  // Enough receives to reuse whatever the provider has freed.
+  const Plan plan{{100}, {48 * kKiB}, {0}, {300 * kKiB}};
+  CHECK(Stream(other, plan, {.rounds = 10}).run() == 40);
+  CHECK(works(open_link({from, 0}, {to, 0})));
+  CHECK(Span{target, message.room, message.bytes - message.room}.is_blank());
+}
+
+}  // namespace
+
+TEST_CASE("Other comms still receive after a send that was too large", "[efa][sendrecv]") {
+  for (const Message message : {Message{200, 100}, {48 * kKiB, 100}, {2'000'000, 200 * kKiB}}) {
+    for (const bool send_first : {false, true}) {
+      INFO(message.bytes << " bytes into " << message.room << (send_first ? ", sent first" : ""));
+      Child child(send_too_much);
+      child.channel().write(message);
+      child.channel().write(send_first);
+      CHECK_PASSES(child);
+    }
+  }
+}
+
+TEST_CASE("Closing towards an unreachable peer holds up no other communicator", "[unreachable]") {
+  // For this long, the NIC keeps trying to reach a host that has vanished.
+  const double retries_s = static_cast<double>(number("REAL_EFA_PATIENCE_MS", 0)) / 1000;
+  REQUIRE(number("REAL_EFA_SILENT_EXIT", 0) == 1);
+  REQUIRE(retries_s >= 8);
+
+  Context neighbour;
+  const Link other = open_link({neighbour, 0}, {neighbour, 0});
+  auto closing = std::make_unique<Context>();
+  Peer peer;
+  Comm comm = peer.open_for_sending({*closing, 0});
+  Sender sender(comm, Peer::plan(4096), {.rounds = 1'000'000'000, .window = 8});
+  peer.carry(4096, 1'000'000'000);
+  drive({&sender}, [&] { return sender.completed() >= 20; });
+  peer.process().kill();
+  // Long enough for a probe, so that something is on its way whatever the stream was doing.
+  for (const Stopwatch watch; watch.seconds() < 1; usleep(1000)) sender.step();
+  REQUIRE_FALSE(sender.failed());
+
+  std::atomic<bool> closed = false;
+  auto longest_round_s = std::async(std::launch::async, [&] {
+    double longest_s = 0;
+    for (int rounds_after = 0; rounds_after < 20; rounds_after += closed ? 1 : 0) {
+      usleep(10'000);
+      const Stopwatch watch;
+      Stream(other, {{100}}).run();
+      longest_s = std::max(longest_s, watch.seconds());
+    }
+    return longest_s;
+  });
+  CHECK(sender.release() == Status::ok);
+  CHECK(comm.close() == Status::ok);
+  closing.reset();
+  closed = true;
+  CHECK(longest_round_s.get() < retries_s / 2);
+}
+
+}  // namespace weft::test

@@ -1,0 +1,217 @@
+// Kills and aborts at random moments of a deep stream. They aim at a real provider's error paths,
+// so they run in real time, and each rank is a process whose crash or hang the test can report.
+#include <unistd.h>
+
+#include <cinttypes>
+#include <optional>
+#include <utility>
+
+#include "tests/support/catch.h"
+#include "tests/support/process.h"
+#include "tests/support/simulator.h"
+#include "tests/support/stream.h"
+
+namespace weft::test {
+namespace {
+
+constexpr size_t kDepth = 8;
+constexpr uint64_t kEndless = 1'000'000'000;
+constexpr double kLingerS = 1;
+
+// All that a seed decides. Each process works it out for itself.
+struct Story {
+  explicit Story(uint64_t chosen) : seed(chosen) {
+    std::mt19937_64 random(seed);
+    // Each of EFA's protocols has an error path of its own.
+    const size_t sizes[] = {1 + random() % 200, 48 * kKiB,
+                            2'000'000,          1 + random() % (size_t{4096} << random() % 9),
+                            8 * kKiB,           128 * kKiB};
+    const uint64_t kind = seed % 5;
+    for (size_t i = 0; i < (kind < 4 ? 1 : 7); ++i) {
+      plan.push_back({sizes[kind < 4 ? kind : random() % std::size(sizes)]});
+    }
+    messages = random() % 8 == 0 ? 0 : 1 + random() % (2 * kDepth);
+    delay_us = random() % (100 << random() % 8);
+    survivor_counts = random() % 2 == 0;
+    hasty = random() % 3 == 0;
+    has_bystander = !hasty && random() % 2 == 0;
+    aborter_stays = random() % 2 == 0;
+  }
+
+  bool sender_goes() const { return seed % 2 == 0; }
+  bool aborts() const { return seed / 2 % 2 == 0; }
+
+  std::string describe() const {
+    std::string sizes;
+    for (const Message& message : plan) sizes += format(" %zu", message.bytes);
+    return format("seed %" PRIu64 ": the %s %s after %" PRIu64 " messages of%s bytes", seed,
+                  sender_goes() ? "sender" : "receiver", aborts() ? "aborts" : "is killed",
+                  messages, sizes.c_str());
+  }
+
+  uint64_t seed;
+  Plan plan;
+  uint64_t messages;     // that one rank finishes
+  bool survivor_counts;  // which one: its last acknowledgement is then still on its way
+  useconds_t delay_us;   // from then to the victim's fate
+  bool hasty;          // the survivor closes its comm at the first error, with more of them unread
+  bool has_bystander;  // another stream on the survivor's communicator
+  bool aborter_stays;  // its process outlives its communicator by a while
+};
+
+// Sleeps between polls, so that many of these tests can share a few cores.
+void gently_until(const char* what, useconds_t pause_us, const std::function<bool()>& ready) {
+  for (const Stopwatch watch; !ready(); usleep(pause_us)) {
+    if (watch.seconds() > patience_s()) fail(format("hung waiting for %s", what));
+  }
+}
+
+Comm establish(Site site, bool sends) {
+  Attempt attempt = sends ? Attempt(site, parent().read<Handle>()) : Attempt(site);
+  if (!sends) parent().write(attempt.handle());
+  gently_until("a connection", 500, [&] { return attempt.poll(); });
+  return attempt.take();
+}
+
+// One rank's communicator. Its members go in the order of NCCL's teardown.
+class Communicator {
+ public:
+  Communicator(const Story& story, bool sends)
+      : story_(story),
+        comm_(establish(site_, sends)),
+        end_(make_end(
+            comm_, story.plan,
+            {.seed = story.seed, .rounds = kEndless, .window = kDepth, .arena_limit = 20 * kMiB})) {
+  }
+
+  void stream_until_fate() {
+    start();
+    gently_until("its fate", 200, [&] {
+      step();
+      check(end_->status(), "a request");
+      return parent().readable();
+    });
+  }
+
+  void abort() {
+    close();
+    context_.reset();
+    if (story_.aborter_stays) usleep(300'000);
+    if (!end_->memory_is_untouched()) fail("a buffer was written to after the abort");
+  }
+
+  void survive() {
+    // A late error for the lost peer must not be charged to whatever has taken its place.
+    std::optional<Link> link;
+    std::optional<Stream> bystander;
+    if (story_.has_bystander) {
+      link.emplace(open_link(site_, site_));
+      bystander.emplace(*link, Plan{{100}, {20 * kKiB}}, Style{.window = kDepth});
+    }
+    Attempt listener(site_);  // a failed comm's calls need not poll the provider, but accept must
+    start();
+    gently_until("an error", 300, [&] {
+      step();
+      return end_->failed();
+    });
+    if (story_.hasty) close();
+
+    const Stopwatch watch;
+    gently_until("a second", 3000, [&] {
+      listener.poll();
+      if (bystander) keep_busy(*bystander);
+      return watch.seconds() >= kLingerS;
+    });
+    if (bystander) bystander->run();
+
+    if (!story_.hasty) close();
+    for (int i = 0; i < 10; ++i, usleep(2000)) listener.poll();
+    if (!end_->memory_is_untouched()) fail("a buffer was written to after deregMr");
+  }
+
+ private:
+  static void start() {
+    parent().write(true);
+    parent().read<bool>();
+  }
+
+  void step() {
+    end_->step();
+    if (end_->completed() >= story_.messages && !std::exchange(reported_, true))
+      parent().write(true);
+  }
+
+  void close() {
+    check(end_->release(), "deregMr");
+    check(comm_.close(), "close");
+  }
+
+  static void keep_busy(Stream& stream) {
+    const bool drained = stream.sender.done() && stream.receiver.done();
+    for (End* end : std::initializer_list<End*>{&stream.sender, &stream.receiver}) {
+      if (drained) end->add_rounds(2);
+      end->step();
+      check(end->status(), "a bystander's request");
+    }
+  }
+
+  const Story& story_;
+  std::optional<Context> context_{std::in_place};
+  Site site_{*context_, 0};
+  Comm comm_;
+  std::unique_ptr<End> end_;
+  bool reported_ = false;
+};
+
+void be_victim() {
+  const Story story(parent().read<uint64_t>());
+  Communicator communicator(story, story.sender_goes());
+  communicator.stream_until_fate();
+  communicator.abort();
+}
+
+void be_survivor() {
+  const Story story(parent().read<uint64_t>());
+  Communicator(story, !story.sender_goes()).survive();
+}
+
+// Returns what went wrong, if anything.
+std::string play(const Story& story) {
+  Child victim(be_victim), survivor(be_survivor);
+  for (const Child* rank : {&victim, &survivor}) rank->channel().write(story.seed);
+  const Child& sender = story.sender_goes() ? victim : survivor;
+  const Child& receiver = story.sender_goes() ? survivor : victim;
+  sender.channel().write(receiver.channel().read<Handle>());
+  for (const Child* rank : {&victim, &survivor}) rank->channel().read<bool>();
+  for (const Child* rank : {&victim, &survivor}) rank->channel().write(true);
+
+  (story.survivor_counts ? survivor : victim).channel().read<bool>();
+  usleep(story.delay_us);
+  std::string report;
+  if (story.aborts()) {
+    victim.channel().write(true);
+    if (const std::string trouble = victim.trouble(); !trouble.empty()) {
+      report += "the rank that aborted: " + trouble;
+    }
+  } else {
+    victim.kill();
+  }
+  if (const std::string trouble = survivor.trouble(); !trouble.empty()) {
+    report += "the survivor: " + trouble;
+  }
+  return report;
+}
+
+}  // namespace
+
+// Twenty seeds in a row give each fate to each end, with each kind of size.
+TEST_CASE("A kill or an abort at any moment gives no crash, hang or wrong byte", "[kills]") {
+  const uint64_t seeds = for_each_seed(5, [](uint64_t seed) {
+    const Story story(seed);
+    const std::string report = play(story);
+    if (!report.empty()) FAIL_CHECK(story.describe() << "\n" << report);
+  });
+  CHECK(seeds > 0);
+}
+
+}  // namespace weft::test
