@@ -12,6 +12,7 @@ libweft_a_SOURCES += \
   include/weft/base/text.h src/base/text.cc \
   include/weft/fabric/address.h \
   include/weft/fabric/capabilities.h \
+  include/weft/fabric/defects.h src/fabric/defects.cc \
   include/weft/fabric/discovery.h src/fabric/discovery.cc \
   include/weft/fabric/domain.h src/fabric/domain.cc \
   include/weft/fabric/handles.h src/fabric/handles.cc \
