@@ -35,6 +35,7 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/memory/cache.h src/memory/cache.cc \
   include/weft/memory/registrar.h src/memory/registrar.cc \
   include/weft/nccl/abi.h \
+  src/nccl/loading.cc \
   include/weft/nccl/calls.h src/nccl/setup.cc src/nccl/tables.cc src/nccl/transfer.cc \
   include/weft/transport/comm.h src/transport/comm.cc \
   include/weft/transport/context.h src/transport/context.cc \

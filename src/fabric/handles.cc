@@ -1,8 +1,12 @@
 #include "weft/fabric/handles.h"
 
 #include <rdma/fi_errno.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <array>
+#include <cerrno>
 #include <cstddef>
 #include <string_view>
 
@@ -43,6 +47,23 @@ std::string remedy_for(long error, std::string_view call) {
 void Closer::close(fid* object) {
   if (const int result = fi_close(object))
     log::warn(format("fi_close failed: %s", fi_strerror(-result)));
+}
+
+// A connection takes more than one, and a provider gives back those it got when the next fails.
+std::string local_obstacle() {
+  std::array<int, 4> descriptors{};
+  int error = 0;
+  for (int& descriptor : descriptors)
+    if ((descriptor = eventfd(0, EFD_CLOEXEC)) < 0) error = errno;
+  for (const int descriptor : descriptors)
+    if (descriptor >= 0) close(descriptor);
+  if (error == ENFILE) return "This host is out of file descriptors: raise fs.file-max.";
+  rlimit limit{};
+  if (error != EMFILE || getrlimit(RLIMIT_NOFILE, &limit) != 0) return {};
+  return format(
+      "This process is out of file descriptors: raise the limit on open files (ulimit -n) from "
+      "%llu.",
+      static_cast<unsigned long long>(limit.rlim_cur));
 }
 
 void check(long result, const char* call, const std::string& nic) {

@@ -5,6 +5,7 @@
 
 #include "weft/base/text.h"
 #include "weft/nccl/calls.h"
+#include "weft/platform/nccl_environment.h"
 #include "weft/transport/context.h"
 #include "weft/transport/runtime.h"
 
@@ -92,6 +93,7 @@ Result devices(int* count) noexcept {
 
 Result get_properties(int device, PropertiesV12* properties) noexcept {
   return guarded([&](Result&) {
+    platform::resume_nccl_defaults();
     const transport::Configuration& configuration = Runtime::get().configuration();
     const fabric::Capabilities& capabilities = configuration.capabilities();
     const platform::DevicePlan& plan = Runtime::get().device(device).plan();

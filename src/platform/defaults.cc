@@ -70,6 +70,20 @@ std::vector<environment::Variable> endpoint_defaults(const FabricSummary& fabric
   return {{"FI_OFI_RXM_EAGER_LIMIT", std::to_string(kMaxMessageBytes)}};
 }
 
+std::vector<environment::Variable> early_nccl_defaults(const Machine& machine,
+                                                       std::string_view provider_filter) {
+  const auto expected = [&](PciKind kind, std::string_view provider) {
+    if (provider_filter.empty()) return machine.has(kind);
+    if (!provider_filter.starts_with('^')) return lists(provider_filter, provider);
+    return machine.has(kind) && !lists(provider_filter.substr(1), provider);
+  };
+  std::vector<environment::Variable> variables;
+  if (expected(PciKind::efa, "efa")) append(variables, machine.instance().nccl_defaults);
+  if (expected(PciKind::slingshot, "cxi") && machine.has(PciKind::slingshot))
+    append(variables, kNcclOnCxi);
+  return variables;
+}
+
 std::vector<environment::Variable> nccl_defaults(const Machine& machine,
                                                  const FabricSummary& fabric, int nccl_version) {
   std::vector<environment::Variable> variables;

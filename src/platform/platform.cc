@@ -1,7 +1,5 @@
 #include "weft/platform/platform.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -14,6 +12,7 @@
 #include "weft/platform/diagnosis.h"
 #include "weft/platform/grouping.h"
 #include "weft/platform/machine.h"
+#include "weft/platform/nccl_environment.h"
 #include "weft/platform/topology_file.h"
 #include "weft/platform/variables.h"
 
@@ -48,19 +47,10 @@ void warn_prominently(const std::string& text) {
   std::_Exit(EXIT_FAILURE);
 }
 
-// Up to 2.28.3, NCCL initialises the plugin even when told to use a transport of its own.
-bool user_chose_another_network() { return variable_is_one_of("NCCL_NET", {"Socket", "IB"}); }
-
 void report_slow_path(const Settings& settings, const std::string& text) {
   if (user_chose_another_network()) return log::info(text);
   if (settings.strict) stop_job(text);
   warn_prominently(text);
-}
-
-void apply(const std::vector<environment::Variable>& defaults) {
-  for (const auto& [name, value] : environment::set_defaults(defaults)) {
-    log::info(format("Setting %s environment variable to %s", name.c_str(), value.c_str()));
-  }
 }
 
 void check_variables(const Machine& machine) {
@@ -136,12 +126,6 @@ void log_devices(const Machine& machine, const FabricSummary& fabric,
   }
 }
 
-int loaded_nccl_version() {
-  const auto get_version = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "ncclGetVersion"));
-  int version = 0;
-  return get_version && get_version(&version) == 0 ? version : 0;
-}
-
 }  // namespace
 
 void prepare_fabric(const Machine& machine) {
@@ -151,10 +135,11 @@ void prepare_fabric(const Machine& machine) {
   }
   forget_inherited_topology_file();  // NCCL reads it even if this plugin fails to start
   check_variables(machine);
-  apply(fabric_defaults(machine, environment::get("FI_PROVIDER")));
+  apply_defaults(fabric_defaults(machine, environment::get("FI_PROVIDER")));
 }
 
 void report_no_fabric(const Settings& settings, const Machine& machine, const std::string& reason) {
+  withdraw_nccl_defaults();
   if (const std::string expected = expected_fabric_name(machine); !expected.empty()) {
     return report_slow_path(
         settings, format("%s is unusable, which leaves NCCL only its sockets: %s%s %s",
@@ -172,12 +157,12 @@ std::vector<DevicePlan> plan_devices(const Settings& settings, const Machine& ma
                                      const FabricSummary& fabric) {
   std::vector<DevicePlan> devices = group_nics(settings, machine, fabric);
   log_devices(machine, fabric, devices);
-  check_fabric(settings, machine, fabric);
-  apply(endpoint_defaults(fabric));
-  if (user_chose_another_network()) return devices;
-  apply(nccl_defaults(machine, fabric, loaded_nccl_version()));
-  check_low_latency(machine, fabric);
-  publish_topology_file(make_topology_file(machine, fabric, devices));
+  apply_defaults(endpoint_defaults(fabric));
+  set_nccl_defaults(nccl_defaults(machine, fabric, loaded_nccl_version()), [=] {
+    check_fabric(settings, machine, fabric);
+    check_low_latency(machine, fabric);
+    publish_topology_file(make_topology_file(machine, fabric, devices));
+  });
   return devices;
 }
 
@@ -188,6 +173,7 @@ void report_no_fabric(const Settings& settings, const std::string& reason) {
 }
 
 void report_bad_usage(const Settings& settings, const std::string& reason) {
+  withdraw_nccl_defaults();
   if (user_chose_another_network()) return;
   const std::string text = "Cannot start, which leaves NCCL its own transports: " + reason;
   if (settings.strict) stop_job(text);

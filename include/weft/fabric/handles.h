@@ -25,6 +25,10 @@ using Owned = std::unique_ptr<T, Closer>;
 // Throws if `result` is an error, naming the call, the NIC and the remedy where one is known.
 void check(long result, const char* call, const std::string& nic);
 
+// Empty, or sentences with the cause and its remedy if this process is out of file descriptors.
+// The socket providers hide that, and look as if the peer were unreachable.
+std::string local_obstacle();
+
 // Runs a libfabric constructor that returns its object through a pointer.
 template <class T, class Open>
 Owned<T> open_object(const char* call, const std::string& nic, Open open) {

@@ -18,6 +18,10 @@ std::vector<environment::Variable> fabric_defaults(const Machine& machine,
 // Those that the provider reads whenever an endpoint opens, so that they can follow discovery.
 std::vector<environment::Variable> endpoint_defaults(const FabricSummary& fabric);
 
+// Those of the next that are known before discovery, if the machine's own fabric is within reach.
+std::vector<environment::Variable> early_nccl_defaults(const Machine& machine,
+                                                       std::string_view provider_filter);
+
 // `nccl_version` is as ncclGetVersion gives it, or 0 if unknown.
 std::vector<environment::Variable> nccl_defaults(const Machine& machine,
                                                  const FabricSummary& fabric, int nccl_version);

@@ -1,0 +1,37 @@
+// What all ranks must agree on. NCCL compares none of it, and a difference gives wrong data or a
+// hang.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "weft/platform/platform.h"
+
+namespace weft::platform {
+
+// Travels as it is. Any bytes make a value that the functions below accept.
+struct Terms {
+  std::array<int32_t, 8> numbers{};  // NCCL's buffer and chunk sizes, in the order of terms.cc
+  uint32_t protocols = 0;            // four bits for each collective
+  uint32_t latency_ns = 0;
+
+  bool operator==(const Terms&) const = default;
+};
+static_assert(std::has_unique_object_representations_v<Terms> && sizeof(Terms) == 40);
+
+// What NCCL will use with this device. Call it after plan_devices.
+Terms effective_terms(const DevicePlan& device);
+
+// Empty, or a clause: "NCCL_BUFFSIZE is 8388608 here and 4194304 on the peer".
+std::string conflict(const Terms& ours, const Terms& theirs);
+
+// Empty, or a clause of the same form.
+std::string latency_difference(const Terms& ours, const Terms& theirs);
+
+// Whether this is one of Terms::numbers, which NCCL reads once in a process.
+bool is_numeric_term(std::string_view variable);
+
+}  // namespace weft::platform

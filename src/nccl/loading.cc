@@ -1,0 +1,18 @@
+// What cannot wait for init.
+#include "weft/base/environment.h"
+#include "weft/platform/defaults.h"
+#include "weft/platform/nccl_environment.h"
+
+namespace weft::nccl {
+namespace {
+
+// There is no log yet. init reads the settings again, and complains then.
+[[gnu::constructor]] void on_loading() {
+  std::vector<std::string> complaints;
+  const platform::Machine machine = platform::read_machine(read_settings(complaints));
+  platform::preset_nccl_defaults(
+      platform::early_nccl_defaults(machine, environment::get("FI_PROVIDER")));
+}
+
+}  // namespace
+}  // namespace weft::nccl
