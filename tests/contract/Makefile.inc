@@ -1,5 +1,6 @@
 tests_blackbox_SOURCES += \
   tests/contract/connections.cc \
+  tests/contract/guards.cc \
   tests/contract/hardware.cc \
   tests/contract/registration.cc \
   tests/contract/startup.cc \
@@ -20,3 +21,4 @@ suites += \
   tests/contract/cxi+cuda-sweep.suite \
   tests/contract/tcp-huge.suite tests/contract/p4d+emulated-huge.suite \
   tests/contract/tcp+sendrecv-huge.suite
+suites += tests/contract/p5+cuda-guards.suite tests/contract/cxi-guards.suite

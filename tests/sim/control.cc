@@ -148,6 +148,17 @@ bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how) {
   return false;
 }
 
+void weft_sim_detain_write(WeftSimStage stage) {
+  const Locked lock;
+  world().detention = {stage};
+}
+
+void weft_sim_let_go() {
+  const Locked lock;
+  world().detention.reset();
+  world().release_held();
+}
+
 void weft_sim_kill_peer(int peer) {
   const Locked lock;
   world().dead_peers.insert(peer);

@@ -161,6 +161,14 @@ void weft_sim_restore_rail(int nic, int peer, int other);
 // has open on `nic`. Returns false if there is none.
 bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how);
 
+// The next write stops at this stage, while any number of others overtake it, until it is let go.
+enum WeftSimStage {
+  WEFT_SIM_DEPARTURE,        // nothing of it has left
+  WEFT_SIM_ACKNOWLEDGEMENT,  // it has landed, and its initiator does not know
+};
+void weft_sim_detain_write(WeftSimStage stage);
+void weft_sim_let_go();
+
 // A killed peer's endpoints are gone for everyone else, who get FI_ENOTCONN. A frozen peer's NIC
 // still receives. Either one's posts go nowhere and its CQs look empty, and it can close as usual.
 void weft_sim_kill_peer(int peer);

@@ -30,6 +30,12 @@ struct Ticket {
     const auto found = owner->operations.find(number);
     return {owner, found == owner->operations.end() ? nullptr : &found->second};
   }
+
+  bool is_detained(WeftSimStage stage) const {
+    const auto& detention = world().detention;
+    return detention && detention->stage == stage && detention->endpoint == endpoint &&
+           detention->operation == number;
+  }
 };
 
 bool owns_context(const Endpoint& endpoint, const Post& post) {
@@ -56,6 +62,9 @@ std::optional<WeftSimFault> fault_on_path(const Endpoint& endpoint, const Operat
 void deliver_ack(Ticket ticket, int error) {
   const auto [endpoint, operation] = ticket.find();
   if (!operation) return;
+  if (ticket.is_detained(WEFT_SIM_ACKNOWLEDGEMENT)) {
+    return world().hold(ticket.endpoint, [ticket, error] { deliver_ack(ticket, error); });
+  }
   const auto fault = error == 0 ? fault_on_path(*endpoint, *operation) : std::nullopt;
   if (fault && world().chance(50)) {
     if (*fault == WEFT_SIM_SILENT) {
@@ -134,7 +143,8 @@ void transmit(Ticket ticket) {
   const auto [endpoint, operation] = ticket.find();
   if (!operation || operation->state == Operation::finished) return;
   const auto again = [ticket] { transmit(ticket); };
-  const auto fault = endpoint->stopped() ? WEFT_SIM_SILENT : fault_on_path(*endpoint, *operation);
+  const bool stopped = endpoint->stopped() || ticket.is_detained(WEFT_SIM_DEPARTURE);
+  const auto fault = stopped ? WEFT_SIM_SILENT : fault_on_path(*endpoint, *operation);
   if (fault == WEFT_SIM_SILENT) return world().hold(ticket.endpoint, again);
   if (fault) return finish(ticket, *operation, endpoint->interface->silence_error);
 
@@ -199,8 +209,13 @@ void accept(Endpoint& endpoint, Operation operation) {
     if (region) ++region->users;
   }
   ++(receive ? endpoint.rx_used : endpoint.tx_used);
-  endpoint.operations.emplace(++endpoint.last_operation, std::move(operation));
-  endpoint.withheld[receive].push_back(endpoint.last_operation);
+  const uint64_t number = ++endpoint.last_operation;
+  auto& detention = world().detention;
+  if (detention && detention->endpoint == 0 && operation.flags & FI_WRITE) {
+    detention = {detention->stage, endpoint.side.address, number};
+  }
+  endpoint.operations.emplace(number, std::move(operation));
+  endpoint.withheld[receive].push_back(number);
   if (!receive) world().count_operation();
 }
 

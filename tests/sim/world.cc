@@ -95,6 +95,7 @@ World::World() : settings(read_settings({})), random_(settings.seed) {
 void World::reseed(uint64_t seed) {
   // What the last run left in the fabric must not draw from this one's numbers.
   faults_.clear();
+  detention.reset();
   frozen_peers.clear();
   dead_peers.clear();
   released.clear();

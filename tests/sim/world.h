@@ -59,6 +59,13 @@ struct Fault {
   WeftSimFault how;
 };
 
+// The write that a test holds back.
+struct Detention {
+  WeftSimStage stage;
+  Address endpoint = 0;  // until it is posted
+  uint64_t operation = 0;
+};
+
 struct Breach {
   int rule;
   std::string text;
@@ -138,6 +145,7 @@ class World {
   std::atomic<bool> driver_in_use = false;
 
   uint64_t fault_epoch = 0;
+  std::optional<Detention> detention;
   std::set<int> frozen_peers;
   std::set<int> dead_peers;
   std::map<uintptr_t, uintptr_t> released;  // start to end, disjoint

@@ -38,6 +38,25 @@ TEST_CASE("rule 1: a write's last byte proves nothing, except within an ordered 
   CHECK(swapped_blocks > 0);
 }
 
+TEST_CASE("rule 1: a detained write is overtaken until it is let go", "[efa]") {
+  for (const WeftSimStage stage : {WEFT_SIM_DEPARTURE, WEFT_SIM_ACKNOWLEDGEMENT}) {
+    const Scenario scenario("p5");
+    Pair pair;
+    const Memory from = pair.a.memory(8, 1), first = pair.b.memory(8), second = pair.b.memory(8);
+    weft_sim_detain_write(stage);
+    REQUIRE(pair.a.write(from, pair.to_b, first) == 0);
+    REQUIRE(pair.a.write(from, pair.to_b, second) == 0);
+    CHECK(pair.a.outcome() == 0);
+    CHECK(pair.a.outcome() == -1);
+    CHECK(second.count(1) == 8);
+    CHECK(first.count(1) == (stage == WEFT_SIM_DEPARTURE ? 0 : 8));
+    weft_sim_let_go();
+    CHECK(pair.a.outcome() == 0);
+    weft_sim_settle();
+    CHECK(first.count(1) == 8);
+  }
+}
+
 TEST_CASE("rule 2: a second copy of a write undoes the target's clearing on p5en", "[efa]") {
   const std::string profile = GENERATE("p5", "p5en");
   Scenario scenario(profile.c_str());
