@@ -28,6 +28,7 @@ Devices describe() {
             sm / 10,
             sm % 10,
             std::atoi(env("RIG_GDR", "0")) != 0,
+            std::atoi(env("RIG_DMABUF", "0")) != 0,
             std::atoi(env("RIG_VMM", "0")) != 0};
   std::istringstream list(env("RIG_GPUS", "0000:f0:00.0"));
   for (std::string id; std::getline(list, id, ',');) d.bus_ids.push_back(canonical(id.c_str()));
@@ -57,13 +58,14 @@ int attribute(int which) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return devices().major;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return devices().minor;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: return devices().gpudirect;
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: return devices().dmabuf;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 227 << 10;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 108;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return 1;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS: return devices().virtual_memory;
-    default: return 0;  // notably no DMA-BUF or multicast
+    default: return 0;  // notably no multicast
   }
 }
 

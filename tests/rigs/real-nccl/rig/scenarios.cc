@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "cuda/devices.h"
 #include "kernel/kernel.h"
 #include "rig/failure.h"
 #include "rig/steps.h"
@@ -118,16 +119,19 @@ void registered_empty_part(World& world) {
 
 // Only even ranks register. NCCL 2.22 then offers a registered sender's whole message against a
 // staging buffer, and relies on the plugin to cut it short and report how much it took.
+// From 2.24 NCCL ignores that size, so with GPUDirect a plugin can only report the mismatch.
 void registered_on_one_side(World& world) {
   auto comm = Communicator::create(world);
   Buffers buffers(8 * MiB);
   auto traffic = [&] {
     for (size_t bytes : {70'001, 1'000'003, 8'000'000}) pass_along(comm, buffers, bytes);
   };
-  if (world.rank % 2)
-    traffic();
-  else
-    with_registration(comm, buffers, traffic);
+  auto one_side = [&] { world.rank % 2 ? traffic() : with_registration(comm, buffers, traffic); };
+  if (nccl.version >= NCCL_VERSION(2, 24, 0) && standin::devices().gpudirect) {
+    pass_along(comm, buffers, MiB);  // with neither registered, it must work
+    return allow_error_then_abort(world, comm, one_side);
+  }
+  one_side();
   comm.destroy();
 }
 
