@@ -3,6 +3,7 @@ tests_blackbox_SOURCES += \
   tests/contract/guards.cc \
   tests/contract/hardware.cc \
   tests/contract/registration.cc \
+  tests/contract/sizes.cc \
   tests/contract/startup.cc \
   tests/contract/traffic.cc
 

@@ -43,12 +43,14 @@ TEST_CASE("Every size arrives whole and touches nothing around it", "[traffic]")
   CHECK(Stream(link, plan).run() == plan.size());
 
   for (Message& message : plan) message.room += 1 + message.bytes % 4099;
-  CHECK(Stream(link, plan, {.seed = 2, .window = 1}).run() == plan.size());
+  const Link fresh = open_link();
+  CHECK(Stream(fresh, plan, {.seed = 2, .window = 1}).run() == plan.size());
 }
 
 TEST_CASE("Shuffled and repeated tags find their buffers", "[traffic]") {
-  const Link link = open_link();
+  Context cutting(8);
   for (uint64_t seed = 1; seed <= 8; ++seed) {
+    const Link link = seed % 2 == 0 ? open_link() : open_link({cutting, 0}, {cutting, 1});
     CHECK(Stream(link, random_plan(seed, 200, 100 * kKiB), {.seed = seed}).run() == 200);
   }
 }
@@ -125,8 +127,8 @@ TEST_CASE("Either side can be far ahead", "[traffic]") {
 }
 
 TEST_CASE("Small sends that are ahead of their receives arrive", "[traffic]") {
-  const Link link = open_link();
   for (const size_t size : {size_t{0}, size_t{1}, size_t{13}, 4 * kKiB, 8 * kKiB}) {
+    const Link link = open_link();
     Stream stream(link, {{size, size + 9}});
     CHECK(stream.run() == 1);
     for (const uint64_t burst : {1, 5, 40}) {
@@ -157,14 +159,15 @@ TEST_CASE("Counters wrap under a mix of small and large messages", "[traffic][lo
   CHECK(Stream(link, plan, {.rounds = 4, .window = 8}).run() > 65536);
 }
 
-TEST_CASE("An oversized send is cut to its receive", "[traffic][rdma]") {
+TEST_CASE("Up to table v8, an oversized send is cut to its receive", "[traffic][rdma]") {
   Plan plan;
   for (const size_t bytes : {size_t{2}, size_t{1000}, 8 * kKiB, 9 * kKiB, kMiB + 5}) {
     for (const size_t room : {size_t{0}, size_t{1}, bytes / 2, bytes - 1}) {
       plan.push_back({bytes, room});
     }
   }
-  const Link link = open_link();
+  Context context(8);
+  const Link link = open_link({context, 0}, {context, 1});
   Stream stream(link, plan);
   run_ahead(stream.receiver);
   CHECK(stream.run() == plan.size());
@@ -181,8 +184,8 @@ TEST_CASE("An oversized send is an error where it cannot be cut", "[traffic][sen
       WARN("skipped: shm never returns from copying a long message into a shorter receive");
       continue;
     }
-    Context from, to;
-    const Link link = open_link({from, 0}, {to, 1});
+    Context context(8);
+    const Link link = open_link({context, 0}, {context, 1});
     driver::Buffer source(2 * room), target(2 * room);
     span(source).write_payload(1);
     span(target).write_blank();

@@ -18,6 +18,14 @@ constexpr size_t kDepth = 8;
 constexpr uint64_t kEndless = 1'000'000'000;
 constexpr double kLingerS = 1;
 
+// What the survivor does. In each case it then polls for a second.
+enum class Reaction {
+  waits,       // for its error, and closes its comm last
+  stays_busy,  // the same, with another stream on its communicator
+  closes,      // at its first error, with more of them unread
+  aborts_too,  // with successes and errors unread, having dozed through the victim's fate
+};
+
 // All that a seed decides. Each process works it out for itself.
 struct Story {
   explicit Story(uint64_t chosen) : seed(chosen) {
@@ -33,8 +41,7 @@ struct Story {
     messages = random() % 8 == 0 ? 0 : 1 + random() % (2 * kDepth);
     delay_us = random() % (100 << random() % 8);
     survivor_counts = random() % 2 == 0;
-    hasty = random() % 3 == 0;
-    has_bystander = !hasty && random() % 2 == 0;
+    reaction = static_cast<Reaction>(random() % 4);
     aborter_stays = random() % 2 == 0;
   }
 
@@ -54,8 +61,7 @@ struct Story {
   uint64_t messages;     // that one rank finishes
   bool survivor_counts;  // which one: its last acknowledgement is then still on its way
   useconds_t delay_us;   // from then to the victim's fate
-  bool hasty;          // the survivor closes its comm at the first error, with more of them unread
-  bool has_bystander;  // another stream on the survivor's communicator
+  Reaction reaction;
   bool aborter_stays;  // its process outlives its communicator by a while
 };
 
@@ -104,7 +110,7 @@ class Communicator {
     // A late error for the lost peer must not be charged to whatever has taken its place.
     std::optional<Link> link;
     std::optional<Stream> bystander;
-    if (story_.has_bystander) {
+    if (story_.reaction == Reaction::stays_busy) {
       link.emplace(open_link(site_, site_));
       bystander.emplace(*link, Plan{{100}, {20 * kKiB}}, Style{.window = kDepth});
     }
@@ -112,9 +118,14 @@ class Communicator {
     start();
     gently_until("an error", 300, [&] {
       step();
-      return end_->failed();
+      return end_->failed() || parent().readable();
     });
-    if (story_.hasty) close();
+    if (story_.reaction == Reaction::aborts_too) {
+      usleep(40'000);
+      listener.poll();
+    }
+    const bool hasty = story_.reaction >= Reaction::closes;
+    if (hasty) close();
 
     const Stopwatch watch;
     gently_until("a second", 3000, [&] {
@@ -124,7 +135,7 @@ class Communicator {
     });
     if (bystander) bystander->run();
 
-    if (!story_.hasty) close();
+    if (!hasty) close();
     for (int i = 0; i < 10; ++i, usleep(2000)) listener.poll();
     if (!end_->memory_is_untouched()) fail("a buffer was written to after deregMr");
   }
@@ -186,6 +197,7 @@ std::string play(const Story& story) {
   for (const Child* rank : {&victim, &survivor}) rank->channel().write(true);
 
   (story.survivor_counts ? survivor : victim).channel().read<bool>();
+  if (story.reaction == Reaction::aborts_too) survivor.channel().write(true);
   usleep(story.delay_us);
   std::string report;
   if (story.aborts()) {

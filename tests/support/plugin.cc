@@ -67,7 +67,10 @@ int max_group() {
 }
 
 Comm::Comm(Comm&& other) noexcept
-    : context_(other.context_), kind_(other.kind_), raw_(std::exchange(other.raw_, nullptr)) {}
+    : context_(other.context_),
+      kind_(other.kind_),
+      raw_(std::exchange(other.raw_, nullptr)),
+      has_staging_(other.has_staging()) {}
 
 Comm::~Comm() { must_succeed(close(), "close"); }
 
@@ -145,6 +148,7 @@ Registration::Registration(const Comm& comm, driver::Buffer& buffer, size_t offs
   }
   if (status != Status::ok && handle_ != nullptr) fail("a failed regMr gave a handle");
   check(status, "regMr");
+  if (buffer.memory() == Memory::cuda) comm.has_staging_ = true;
 }
 
 Registration::Registration(Registration&& other) noexcept

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -84,10 +85,16 @@ class Comm {
   bool sends() const { return kind_ == Kind::send; }
   Status close();
 
+  // Whether NCCL would take GPU memory registered from now on for a user's, and not for staging.
+  bool has_staging() const { return has_staging_; }
+
  private:
+  friend class Registration;
+
   const Context& context_;
   Kind kind_;
   void* raw_;
+  mutable std::atomic<bool> has_staging_ = false;
 };
 
 // One side of a connection being made. Each `poll` is one call, until there is an outcome.

@@ -46,6 +46,15 @@ size_t arena_bytes(const Comm& comm, const Plan& plan, const Style& style) {
   return style.rounds == 1 && plan.size() == 1 ? all : std::min(enough, 2 * all * style.rounds);
 }
 
+Plan with_legal_rooms(Plan plan, const Comm& comm, const Style& style) {
+  if (comm.net().version() < 9) return plan;
+  const bool exact = style.memory == Memory::cuda && comm.has_staging();
+  for (Message& message : plan) {
+    if (exact || message.room < message.bytes) message.room = message.bytes;
+  }
+  return plan;
+}
+
 size_t random_size(std::mt19937_64& random, size_t max_bytes) {
   const uint64_t kind = random() % 8;
   if (kind == 0) return 0;
@@ -80,7 +89,7 @@ Plan random_plan(uint64_t seed, size_t messages, size_t max_bytes) {
 
 End::End(const Comm& comm, Plan plan, const Style& style)
     : comm_(comm),
-      plan_(std::move(plan)),
+      plan_(with_legal_rooms(std::move(plan), comm, style)),
       style_(style),
       random_(style.seed),
       arena_(arena_bytes(comm, plan_, style), style.memory),

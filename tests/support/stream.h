@@ -5,6 +5,10 @@
 // untouched from its completion to its next use. A sender wipes each buffer on completion, so a
 // late read arrives as wrong bytes. The simulator is told which bytes the plugin may touch, and
 // stops the test at any other access.
+//
+// From table v9 on, NCCL's sizes obey two rules, and an end bends its plan to them: no buffer is
+// smaller than its message, and a user's buffer on a GPU is not larger either. The memory of a
+// comm's first stream on a GPU stands for staging, and that of later ones for a user's.
 #pragma once
 
 #include <deque>
