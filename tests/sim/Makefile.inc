@@ -10,8 +10,10 @@ sim_sources = \
   tests/sim/checks.cc \
   tests/sim/control.cc \
   tests/sim/cq.cc \
+  tests/sim/defects.cc \
   tests/sim/dma.cc \
   tests/sim/endpoint.cc \
+  tests/sim/eq.cc \
   tests/sim/gpu.cc \
   tests/sim/inbox.cc \
   tests/sim/info.cc \
@@ -36,6 +38,7 @@ nodist_tests_sim_libweftsim_fi_so_SOURCES = tests/sim/whole.cc
 tests_sim_libweftsim_fi_so_SOURCES = \
   tests/sim/calls.h \
   tests/sim/control.h \
+  tests/sim/defects.h \
   tests/sim/gpu.h \
   tests/sim/inbox.h \
   tests/sim/null.h \
@@ -59,7 +62,7 @@ if HAVE_CATCH
 check_PROGRAMS += tests/sim/selftest/selftest
 TESTS += tests/sim/selftest/run.sh
 tests_sim_selftest_selftest_SOURCES = tests/sim/selftest/node.h \
-  tests/sim/selftest/fabric_test.cc tests/sim/selftest/rules_test.cc
+  tests/sim/selftest/defects_test.cc tests/sim/selftest/fabric_test.cc tests/sim/selftest/rules_test.cc
 tests_sim_selftest_selftest_LDFLAGS = $(SIM_RPATH)
 tests_sim_selftest_selftest_LDADD = $(SIM_LIBS) libcatchmain.a $(CATCH_LIBS) $(FABRIC_LIBS)
 tests_sim_selftest_selftest_DEPENDENCIES = $(SIM_LIBS) libcatchmain.a

@@ -148,6 +148,17 @@ bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how) {
   return false;
 }
 
+unsigned weft_sim_raise_error(int nic, int peer, int error) {
+  const Locked lock;
+  unsigned raised = 0;
+  for (const auto& [address, endpoint] : world().endpoints) {
+    if (!covers(nic, endpoint->side.nic) || !covers(peer, endpoint->side.peer)) continue;
+    raise_error(*endpoint, error);
+    ++raised;
+  }
+  return raised;
+}
+
 void weft_sim_detain_write(WeftSimStage stage) {
   const Locked lock;
   world().detention = {stage};

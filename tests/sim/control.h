@@ -7,6 +7,7 @@
 // Settings are environment variables with the prefix WEFT_SIM_, or arguments of weft_sim_set:
 //
 //   PROFILE    p4d, p5, p5en, cxi or null
+//   RELEASE    of libfabric whose provider it stands for, such as 1.22 or 2.3.1 (2.6)
 //   SEED       of every random choice (1)
 //   NICS       how many of the profile's NICs exist (4; p5 has up to 32, p5en 16)
 //   GPUS       how many GPUs the stand-in driver has (8)
@@ -60,6 +61,7 @@ enum WeftSimRule {
   WEFT_SIM_RULE_RELEASED = 16,  // the NIC touched memory that was handed back
   WEFT_SIM_RULE_GPU = 17,       // GPU memory with the shared-memory peer or CUDA calls left on
   WEFT_SIM_RULE_API = 18,       // any other misuse of libfabric
+  WEFT_SIM_RULE_DEFECT = 19,    // that release of the provider would crash, abort or hang
 };
 size_t weft_sim_breach_count();
 int weft_sim_breach_rule(size_t index);
@@ -71,6 +73,7 @@ enum WeftSimCall {
   WEFT_SIM_FABRIC,
   WEFT_SIM_DOMAIN,
   WEFT_SIM_CQ_OPEN,
+  WEFT_SIM_EQ_OPEN,
   WEFT_SIM_AV_OPEN,
   WEFT_SIM_ENDPOINT,
   WEFT_SIM_EP_BIND,
@@ -103,6 +106,7 @@ enum WeftSimCount {
   WEFT_SIM_DOMAINS,
   WEFT_SIM_ENDPOINTS,
   WEFT_SIM_CQS,
+  WEFT_SIM_EQS,
   WEFT_SIM_AVS,
   WEFT_SIM_AV_ENTRIES,
   WEFT_SIM_MRS,
@@ -160,6 +164,10 @@ void weft_sim_restore_rail(int nic, int peer, int other);
 // Breaks one endpoint until it closes or its rail is restored: the nth oldest, from 0, that `peer`
 // has open on `nic`. Returns false if there is none.
 bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how);
+
+// Gives each of `peer`'s endpoints on `nic` an error that belongs to no operation, as a failed
+// handshake is. Returns how many there are.
+unsigned weft_sim_raise_error(int nic, int peer, int error);
 
 // The next write stops at this stage, while any number of others overtake it, until it is let go.
 enum WeftSimStage {

@@ -40,12 +40,22 @@ int bind_queue(Endpoint& endpoint, CompletionQueue& cq, uint64_t flags) {
   return 0;
 }
 
+void bind_events(Endpoint& endpoint, EventQueue* eq) {
+  if (endpoint.eq) --endpoint.eq->endpoints;
+  endpoint.eq = eq;
+  if (eq) ++eq->endpoints;
+}
+
 int bind_endpoint(fid* handle, fid* other, uint64_t flags) {
   const Locked lock;
   if (const int error = world().enter(WEFT_SIM_EP_BIND)) return error;
   auto& endpoint = as<Endpoint>(handle);
   if (endpoint.enabled) return misuse("an endpoint was bound after it was enabled");
   if (other->fclass == FI_CLASS_CQ) return bind_queue(endpoint, as<CompletionQueue>(other), flags);
+  if (other->fclass == FI_CLASS_EQ) {
+    bind_events(endpoint, &as<EventQueue>(other));
+    return 0;
+  }
   if (other->fclass != FI_CLASS_AV) return -FI_ENOSYS;
   auto& av = as<AddressVector>(other);
   if (endpoint.av || av.domain != endpoint.domain) {
@@ -123,6 +133,7 @@ int close_endpoint(fid* handle) {
     if (cq) leave_queue(endpoint, *cq, loss_percent);
   }
   close_null(endpoint);
+  bind_events(endpoint, nullptr);
   if (endpoint.av) std::erase(endpoint.av->endpoints, &endpoint);
   --endpoint.domain->children;
   --endpoint.domain->endpoints;

@@ -214,6 +214,7 @@ int get_info(uint32_t /*version*/, const char* /*node*/, const char* /*service*/
   *found = nullptr;
   fi_info** end = found;
   for (const Interface* interface : settings.profile->interfaces) {
+    if (!has_fabric(*settings.profile, *interface, settings.release)) continue;
     const uint64_t caps = available_caps(settings, *interface, wishes);
     if (!fits(*interface, caps, wishes)) continue;
     for (int nic = 0; size_t(nic) < settings.nics; ++nic) {

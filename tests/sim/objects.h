@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <deque>
 #include <list>
 #include <map>
 #include <memory>
@@ -55,7 +56,14 @@ struct Fabric : fid_fabric {
   using Handle = fid_fabric;
   const Profile* profile;
   const Interface* interface;
-  size_t domains = 0;
+  size_t children = 0;
+};
+
+struct EventQueue : fid_eq {
+  using Handle = fid_eq;
+  Fabric* fabric;
+  std::deque<int> errors;
+  size_t endpoints = 0;
 };
 
 struct Domain : fid_domain {
@@ -63,6 +71,7 @@ struct Domain : fid_domain {
   Fabric* fabric;
   const Profile* profile;
   const Interface* interface;
+  Defects defects;
   int nic;
   int mr_mode;
   bool hmem;
@@ -195,6 +204,7 @@ struct Endpoint : fid_ep {
   AddressVector* av = nullptr;
   CompletionQueue* tx_cq = nullptr;
   CompletionQueue* rx_cq = nullptr;
+  EventQueue* eq = nullptr;
   size_t bound_regions = 0;
   bool enabled = false;
   bool dead = false;
@@ -220,6 +230,7 @@ int find_nic(const Profile& profile, const char* domain_name);
 
 int open_address_vector(fid_domain* domain, fi_av_attr* attr, fid_av** av, void* context);
 int open_completion_queue(fid_domain* domain, fi_cq_attr* attr, fid_cq** cq, void* context);
+int open_event_queue(fid_fabric* fabric, fi_eq_attr* attr, fid_eq** eq, void* context);
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context);
 fi_ops_mr* region_ops();
 fi_ops_ep* option_ops();

@@ -9,11 +9,13 @@
 namespace weft::sim {
 namespace {
 
+fi_provider provider{};
+
 int close_domain(fid* handle) {
   const Locked lock;
   auto& domain = as<Domain>(handle);
   if (domain.children != 0) return refuse_close("a domain", domain.children);
-  --domain.fabric->domains;
+  --domain.fabric->children;
   --world().counts[WEFT_SIM_DOMAINS];
   delete &domain;
   return 0;
@@ -46,10 +48,11 @@ int open_domain(fid_fabric* handle, fi_info* info, fid_domain** result, void* co
   domain->fabric = &fabric;
   domain->profile = fabric.profile;
   domain->interface = fabric.interface;
+  domain->defects = defects_of(*fabric.profile, *fabric.interface, world().settings.release);
   domain->nic = nic;
   domain->mr_mode = info->domain_attr->mr_mode | fabric.interface->mr_mode;
   domain->hmem = info->caps & FI_HMEM;
-  ++fabric.domains;
+  ++fabric.children;
   ++world().counts[WEFT_SIM_DOMAINS];
   *result = domain;
   return 0;
@@ -58,7 +61,7 @@ int open_domain(fid_fabric* handle, fi_info* info, fid_domain** result, void* co
 int close_fabric(fid* handle) {
   const Locked lock;
   auto& fabric = as<Fabric>(handle);
-  if (fabric.domains != 0) return refuse_close("a fabric", fabric.domains);
+  if (fabric.children != 0) return refuse_close("a fabric", fabric.children);
   --world().counts[WEFT_SIM_FABRICS];
   delete &fabric;
   return 0;
@@ -69,7 +72,7 @@ int open_fabric(fi_fabric_attr* attr, fid_fabric** result, void* context) {
   static auto ops = make_table<fi_ops_fabric>([](auto& table) {
     table.domain = open_domain;
     table.passive_ep = Unsupported();
-    table.eq_open = Unsupported();
+    table.eq_open = open_event_queue;
     table.wait_open = Unsupported();
     table.trywait = Unsupported();
   });
@@ -88,6 +91,17 @@ int open_fabric(fi_fabric_attr* attr, fid_fabric** result, void* context) {
     return 0;
   }
   return -FI_ENODATA;
+}
+
+// libfabric has chosen between providers of one name by now, and copies the version to each entry.
+int get_info_of_release(uint32_t version, const char* node, const char* service, uint64_t flags,
+                        const fi_info* hints, fi_info** found) {
+  {
+    const Locked lock;
+    const uint32_t wanted = provider_version(*world().settings.profile, world().settings.release);
+    if (provider.version != wanted) provider.version = wanted;  // libfabric reads it unlocked
+  }
+  return get_info(version, node, service, flags, hints, found);
 }
 
 }  // namespace
@@ -111,12 +125,11 @@ int refuse_close(const char* what, size_t dependents) {
 
 extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   using namespace weft::sim;
-  static fi_provider provider{};
   const Locked lock;
   // High versions, so that it replaces a built-in provider of the name and serves any API.
   provider.version = provider.fi_version = FI_VERSION(999, 0);
   provider.name = world().settings.profile->efa ? "efa" : "cxi";
-  provider.getinfo = get_info;
+  provider.getinfo = get_info_of_release;
   provider.fabric = open_fabric;
   provider.cleanup = [] {};
   return &provider;

@@ -39,6 +39,15 @@ class SettingsReader {
     return found;
   }
 
+  Release release() const {
+    const size_t first = value_.find('.');
+    if (first == std::string::npos) reject("expected a release such as 1.22 or 2.3.1");
+    const size_t second = value_.find('.', first + 1);
+    return {parse(value_.substr(0, first), 99U),
+            parse(value_.substr(first + 1, second - first - 1), 99U),
+            second == std::string::npos ? 0 : parse(value_.substr(second + 1), 99U)};
+  }
+
   std::vector<double> numbers() const {
     std::vector<double> list;
     for (const std::string& item : split(value_)) list.push_back(parse(item, 1e9));
@@ -108,6 +117,7 @@ Settings read_settings(const std::map<std::string, std::string>& overrides) {
   SettingsReader reader(overrides);
   Settings s;
   s.profile = reader.at("PROFILE", "p5").profile();
+  s.release = reader.at("RELEASE", "2.6").release();
   s.seed = reader.at("SEED", "1").number(UINT64_MAX);
   s.nics = reader.at("NICS", "4").number(s.profile->nics.size());
   s.gpus = reader.at("GPUS", "8").number(64);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/sim/control.h"
+#include "tests/sim/defects.h"
 #include "tests/sim/profile.h"
 
 namespace weft::sim {
@@ -24,6 +25,7 @@ struct Settings {
   enum class Close { mixed, keep, lose, cancel };
 
   const Profile* profile;
+  Release release;
   uint64_t seed;
   size_t nics;
   int gpus;

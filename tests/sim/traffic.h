@@ -29,6 +29,9 @@ void turn_away_waiting(Endpoint& endpoint);
 // cq.cc
 void add_completion(Endpoint& endpoint, CompletionQueue& cq, Completion completion);
 
+// eq.cc
+void raise_error(Endpoint& endpoint, int error);
+
 // region.cc
 struct Lookup {
   Region* region;

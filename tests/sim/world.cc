@@ -32,6 +32,7 @@ constexpr const char* kRuleNames[] = {
     "memory that was handed back",
     "GPU memory",
     "use of libfabric",
+    "the provider's defects",
 };
 
 uint64_t scramble(uint64_t value) {
@@ -49,8 +50,6 @@ uint64_t monotonic_ns() {
 double for_nic(const std::vector<double>& list, int nic) {
   return list[std::min<size_t>(nic, list.size() - 1)];
 }
-
-bool covers(int pattern, int value) { return pattern == WEFT_SIM_ALL || pattern == value; }
 
 bool breaks(const Fault& fault, const Side& near, const Side& far) {
   if (fault.endpoint != 0) return fault.endpoint == near.address;

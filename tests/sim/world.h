@@ -51,6 +51,8 @@ class Agenda {
   uint64_t added_ = 0;
 };
 
+inline bool covers(int pattern, int value) { return pattern == WEFT_SIM_ALL || pattern == value; }
+
 struct Fault {
   int nic;
   int peer;

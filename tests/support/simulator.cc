@@ -25,10 +25,11 @@ SimSetting::~SimSetting() { SIM(set)(name_, std::getenv(format("WEFT_SIM_%s", na
 std::string live_objects() {
   if (!simulated()) return "";
   const auto count = [](WeftSimCount what) { return static_cast<int>(SIM(count)(what)); };
-  return format("%d fabrics, %d domains, %d endpoints, %d CQs, %d AVs, %d AV entries, %d MRs",
-                count(WEFT_SIM_FABRICS), count(WEFT_SIM_DOMAINS), count(WEFT_SIM_ENDPOINTS),
-                count(WEFT_SIM_CQS), count(WEFT_SIM_AVS), count(WEFT_SIM_AV_ENTRIES),
-                count(WEFT_SIM_MRS));
+  return format(
+      "%d fabrics, %d domains, %d endpoints, %d CQs, %d EQs, %d AVs, %d AV entries, %d MRs",
+      count(WEFT_SIM_FABRICS), count(WEFT_SIM_DOMAINS), count(WEFT_SIM_ENDPOINTS),
+      count(WEFT_SIM_CQS), count(WEFT_SIM_EQS), count(WEFT_SIM_AVS), count(WEFT_SIM_AV_ENTRIES),
+      count(WEFT_SIM_MRS));
 }
 
 std::string live_objects_at_rest() {

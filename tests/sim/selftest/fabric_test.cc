@@ -379,24 +379,24 @@ TEST_CASE("a call fails only on the thread that asked for it", "[efa]") {
 
 TEST_CASE("each set-up call can fail, and live objects are counted", "[efa]") {
   Scenario scenario("p5");
-  Node().memory(8);
+  Node({.events = true}).memory(8);
   const uint64_t calls = weft_sim_calls(WEFT_SIM_ANY_SETUP);
   for (uint64_t nth = 1; nth <= calls; ++nth) {
     weft_sim_fail_call(WEFT_SIM_ANY_CALL, nth, FI_ENOMEM);
-    CHECK_THROWS(Node().memory(8));
+    CHECK_THROWS(Node({.events = true}).memory(8));
   }
-  CHECK(weft_sim_count(WEFT_SIM_FAILED_CALLS) == 10);
+  CHECK(weft_sim_count(WEFT_SIM_FAILED_CALLS) == 12);
   const auto live = [] {
     std::vector<uint64_t> counts;
     for (int what = 0; what <= WEFT_SIM_MRS; ++what)
       counts.push_back(weft_sim_count(WeftSimCount(what)));
     return counts;
   };
-  CHECK(live() == std::vector<uint64_t>(7, 0));
-  Node node;
+  CHECK(live() == std::vector<uint64_t>(8, 0));
+  Node node({.events = true});
   node.meet(node.name());
   node.memory(8);
-  CHECK(live() == std::vector<uint64_t>(7, 1));
+  CHECK(live() == std::vector<uint64_t>(8, 1));
 }
 
 }  // namespace weft::sim::test

@@ -108,6 +108,7 @@ struct NodeOptions {
   uint64_t order = 0;
   size_t cq_size = 0;
   uint64_t bind_flags = 0;
+  bool events = false;
   std::function<void(fid_ep*)> before_enable = nullptr;
 };
 
@@ -214,6 +215,7 @@ class Node {
   fid_fabric* fabric = nullptr;
   fid_domain* domain = nullptr;
   fid_cq* cq = nullptr;
+  fid_eq* eq = nullptr;
   fid_av* av = nullptr;
   fid_ep* ep = nullptr;
 
@@ -246,6 +248,11 @@ class Node {
     must(fi_endpoint(domain, chosen, &ep, nullptr), "fi_endpoint");
     must(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV | options.bind_flags), "fi_ep_bind");
     must(fi_ep_bind(ep, &av->fid, 0), "fi_ep_bind");
+    if (options.events) {
+      fi_eq_attr eq_attr{};
+      must(fi_eq_open(fabric, &eq_attr, &eq, nullptr), "fi_eq_open");
+      must(fi_ep_bind(ep, &eq->fid, 0), "fi_ep_bind");
+    }
     if (options.before_enable) options.before_enable(ep);
     must(fi_enable(ep), "fi_enable");
   }
@@ -259,6 +266,7 @@ class Node {
     close_regions();
     if (av) fi_close(&av->fid);
     if (cq) fi_close(&cq->fid);
+    if (eq) fi_close(&eq->fid);
     if (domain) fi_close(&domain->fid);
     if (fabric) fi_close(&fabric->fid);
     fi_freeinfo(info);
