@@ -15,27 +15,37 @@ const char* env(const char* name, const char* fallback) {
 }
 
 std::string canonical(const char* bus_id) {
-  unsigned domain, bus, device, function;
-  if (std::sscanf(bus_id, "%x:%x:%x.%x", &domain, &bus, &device, &function) != 4) return {};
+  const auto address = parse_bus_id(bus_id);
+  if (!address) return {};
+  const auto [domain, bus, device, function] = *address;
   char text[40];
   std::snprintf(text, sizeof text, "%04x:%02x:%02x.%x", domain, bus, device, function);
   return text;
 }
 
 Devices describe() {
-  const int sm = std::atoi(env("RIG_SM", "80"));
+  const int sm = std::stoi(env("RIG_SM", "80"));
   Devices d{{},
             sm / 10,
             sm % 10,
-            std::atoi(env("RIG_GDR", "0")) != 0,
-            std::atoi(env("RIG_DMABUF", "0")) != 0,
-            std::atoi(env("RIG_VMM", "0")) != 0};
+            std::stoi(env("RIG_GDR", "0")) != 0,
+            std::stoi(env("RIG_DMABUF", "0")) != 0,
+            std::stoi(env("RIG_VMM", "0")) != 0};
   std::istringstream list(env("RIG_GPUS", "0000:f0:00.0"));
   for (std::string id; std::getline(list, id, ',');) d.bus_ids.push_back(canonical(id.c_str()));
   return d;
 }
 
 }  // namespace
+
+std::optional<PciAddress> parse_bus_id(const char* bus_id) {
+  std::istringstream text(bus_id);
+  PciAddress address{};
+  char separator;
+  text >> std::hex >> address.domain >> separator >> address.bus >> separator >> address.device >>
+      separator >> address.function;
+  return text ? std::optional(address) : std::nullopt;
+}
 
 int Devices::find(const char* bus_id) const {
   for (int i = 0; i < count(); ++i)

@@ -12,11 +12,11 @@
 namespace standin {
 namespace {
 
-std::atomic<bool> exported;
+std::atomic<bool> has_exported;
 
 }  // namespace
 
-bool has_exported_dmabuf() { return exported; }
+bool has_exported_dmabuf() { return has_exported; }
 
 }  // namespace standin
 
@@ -36,6 +36,6 @@ extern "C" CUresult cuMemGetHandleForAddressRange(void* out, CUdeviceptr address
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   *static_cast<int*>(out) = file;
-  exported = true;
+  has_exported = true;
   return CUDA_SUCCESS;
 }

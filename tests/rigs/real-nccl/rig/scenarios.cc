@@ -48,7 +48,7 @@ void abort_busy(World& world) {
   world.barrier();
   NCCL(Recv(buffers.output, 4 * MiB, ncclChar, comm.neighbour(-1), comm.handle, comm.stream));
   usleep(200'000);  // for the proxy to post them
-  if (const char* seconds = std::getenv("RIG_STALL_S")) sleep(std::atoi(seconds));
+  if (const char* seconds = std::getenv("RIG_STALL_S")) sleep(std::stoi(seconds));
   if (cudaStreamQuery(comm.stream) == cudaSuccess) throw Failure("received what nobody sent");
   world.barrier();
   comm.abort();
@@ -136,7 +136,7 @@ void registered_on_one_side(World& world) {
 }
 
 Scenario forced(std::string name, const char* algorithm, const char* protocol) {
-  return {name, allreduce, {{"NCCL_ALGO", algorithm}, {"NCCL_PROTO", protocol}}};
+  return {std::move(name), allreduce, {{"NCCL_ALGO", algorithm}, {"NCCL_PROTO", protocol}}};
 }
 
 }  // namespace
