@@ -17,10 +17,12 @@ gpudirect() {
   nccl "$1" "$2" --gdr --gpus "${both%,*}" "${@:3}"
 }
 
-# scenarios_with_gpudirect RELEASE NETWORK [OPTION...] [SCENARIO...]
-scenarios_with_gpudirect() {
+# defaults RELEASE NETWORK [OPTION...]: the rig's default scenarios, on GPU memory.
+defaults() {
   gpudirect "$@"
   expect_remark sendrecv GPUDirect
+  [[ $1 == "$oldest" ]] || expect_remark register user-buffers
+  [[ $* != *--dmabuf* ]] || expect_remark sendrecv DMA-BUF
 }
 
 # pxn RELEASE NETWORK [OPTION...]: the scenario fails if NCCL does not use PXN.
@@ -42,22 +44,27 @@ group_simulated() {
   has_simulator || return 0
   for network in p5 cxi; do
     for release in "$oldest" "$newest"; do
-      check "$network-$release" scenarios_with_gpudirect "$release" "$network"
+      check "$network-$release" defaults "$release" "$network"
       check "$network-$release-pxn" pxn "$release" "$network"
     done
   done
 }
 
 group_efa() {
-  local machine release
+  local machine network
   if ! compgen -G "${WEFT_CUDA_LIBFABRIC:-/nowhere}/lib*/libfabric.so.1" >/dev/null; then
     skip "set WEFT_CUDA_LIBFABRIC to the prefix of a libfabric that was built with CUDA"
     return
   fi
+  # GPU memory is registered by address under the oldest release, and by DMA-BUF under the newest.
   for machine in p4d p5; do
-    for release in "$oldest" "$newest"; do
-      check "$machine-$release" scenarios_with_gpudirect "$release" "efa-$machine"
-      check "$machine-$release-pxn" pxn "$release" "efa-$machine"
-    done
+    network=efa-$machine
+    check "$machine-$oldest" defaults "$oldest" "$network"
+    check "$machine-$oldest-pxn" pxn "$oldest" "$network"
+    check "$machine-$newest" defaults "$newest" "$network" --dmabuf
+    check "$machine-$newest-pxn" pxn "$newest" "$network" --dmabuf
+    check "$machine-lifetimes" gpudirect 2.28.3 "$network" late-child abort-setup
+    check "$machine-registration" gpudirect "$usual" "$network" both-register {sender,receiver}-registers
+    check "$machine-one-process" nccl "$usual" "$network" --gdr --gpus "${gpus[$machine]}" one-process
   done
 }
