@@ -5,6 +5,9 @@
 #include <execinfo.h>
 #include <link.h>
 #include <malloc.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -15,7 +18,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tests/support/check.h"
+#include "tests/support/fabric.h"
+#include "tests/support/plugin.h"
 
 // The sanitizers own malloc, and offer hooks in its place.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -80,6 +84,7 @@ std::vector<Code> loaded_code() {
 }
 
 Code plugin_code() {
+  load();  // for good, since it is never unloaded
   for (const Code& code : loaded_code()) {
     if (code.owner == Code::plugin) return code;
   }
@@ -109,6 +114,20 @@ int64_t plugin_ns(int64_t state) { return (state & 1) != 0 ? state : real_ns() +
 void steer_clock(int64_t state) {
   if (steered_code.end == 0) steered_code = plugin_code();
   clock_state = state;
+}
+
+// The stand-in EFA device is a process that a busy machine can keep waiting. It takes a step of its
+// network between accepting a client and seeing that the client has nothing to say.
+void let_efa_device_run() {
+  usleep(100);  // the longest that it holds back one step of a transfer, by default
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  (variable("REAL_EFA_HOME") + "/socket").copy(address.sun_path, sizeof address.sun_path - 1);
+  const int client = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+  char nothing = 0;
+  const bool ran = connect(client, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
+                   shutdown(client, SHUT_WR) == 0 && recv(client, &nothing, 1, 0) == 0;
+  close(client);
+  if (!ran) fail("the stand-in EFA device does not answer");
 }
 
 struct Census {
@@ -166,7 +185,10 @@ int64_t heap_bytes() {
 
 }  // namespace
 
-void advance_clock(int64_t milliseconds) { steer_clock(clock_state + milliseconds * 1'000'000); }
+void advance_clock(int64_t milliseconds) {
+  if (real_efa()) let_efa_device_run();
+  steer_clock(clock_state + milliseconds * 1'000'000);
+}
 
 StoppedClock::StoppedClock() : was_running_((clock_state & 1) == 0) {
   steer_clock(plugin_ns(clock_state) | 1);

@@ -7,7 +7,8 @@
 
 namespace weft::test {
 
-// Moves the plugin's CLOCK_MONOTONIC forward for good. Everything else keeps real time.
+// Moves the plugin's CLOCK_MONOTONIC forward for good. Everything else keeps real time. The
+// stand-in EFA device gets a turn first, so that plugin time cannot outrun the network.
 void advance_clock(int64_t milliseconds);
 
 // While one of these exists, that clock moves only by advance_clock, so a busy machine cannot
