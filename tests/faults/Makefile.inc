@@ -1,8 +1,10 @@
 tests_blackbox_SOURCES += \
   tests/faults/chaos.cc \
   tests/faults/efa.cc \
+  tests/faults/flat.h \
   tests/faults/job.h \
   tests/faults/kills.cc \
+  tests/faults/lifetimes.cc \
   tests/faults/peers.cc \
   tests/faults/rails.cc \
   tests/faults/soak.cc \

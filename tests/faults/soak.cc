@@ -1,6 +1,5 @@
 // Nothing grows with use. WEFT_TEST_SOAK=full runs the long version.
-#include <unistd.h>
-
+#include "tests/faults/flat.h"
 #include "tests/faults/time.h"
 #include "tests/support/catch.h"
 #include "tests/support/probes.h"
@@ -13,32 +12,6 @@ namespace {
 
 uint64_t soak_length(uint64_t brief, uint64_t full) {
   return variable("WEFT_TEST_SOAK") == "full" ? full : brief;
-}
-
-// The plugin may finish with a closed connection a little later, on its own thread.
-Footprint footprint_at_rest() {
-  usleep(250'000);
-  driver::clear_log();
-  return footprint();
-}
-
-// Runs `cycle` to warm up, and then `count` times between two measurements.
-void check_flat(
-    uint64_t count, const std::function<void()>& cycle, const std::function<void()>& rest = [] {}) {
-  for (uint64_t i = 0; i < 2 + count / 10; ++i) cycle();
-  rest();
-  const Footprint before = footprint_at_rest();
-  const std::string objects = live_objects();
-  for (uint64_t i = 0; i < count; ++i) cycle();
-  rest();
-  const Footprint after = footprint_at_rest();
-
-  // The allowances are for the allocator's caches, and do not depend on the length of the run.
-  CHECK(after.heap_bytes - before.heap_bytes < 64 * 1024);
-  CHECK(after.mappings - before.mappings < 8);
-  CHECK(after.descriptors <= before.descriptors);
-  CHECK(after.threads <= before.threads);
-  CHECK(live_objects() == objects);
 }
 
 void use_briefly(const Link& link) { Stream(link, {{100}, {10 * kKiB}}).run(); }

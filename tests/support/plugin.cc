@@ -31,7 +31,11 @@ Context::Context(int version, int peer) : net_(load(version)), peer_(peer) {
   check(net().init(&raw_, ++communicators), "init");
 }
 
-Context::~Context() { must_succeed(net().finalize(raw_), "finalize"); }
+Context::~Context() { finalize(); }
+
+void Context::finalize() {
+  if (!std::exchange(finalized_, true)) must_succeed(net().finalize(raw_), "finalize");
+}
 
 Net& Context::net() const {
   if (simulated()) SIM(set_peer)(peer_);

@@ -46,6 +46,7 @@ class Context {
 
   Net& net() const;
   void* raw() const { return raw_; }
+  void finalize();  // early; `raw` keeps its value
   int device_count() const;
   driver::Properties properties(int device = 0) const;
 
@@ -53,6 +54,7 @@ class Context {
   std::unique_ptr<Net> net_;
   int peer_;
   void* raw_ = nullptr;
+  bool finalized_ = false;
 };
 
 // Where one end of a connection lives. The device number wraps at the number of devices.
