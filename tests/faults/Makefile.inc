@@ -7,6 +7,7 @@ tests_blackbox_SOURCES += \
   tests/faults/lifetimes.cc \
   tests/faults/peers.cc \
   tests/faults/rails.cc \
+  tests/faults/reuse.cc \
   tests/faults/soak.cc \
   tests/faults/time.h
 
