@@ -8,6 +8,7 @@ libweft_a_SOURCES += \
   include/weft/base/log.h src/base/log.cc \
   include/weft/base/mark.h \
   include/weft/base/pool.h \
+  include/weft/base/random.h \
   include/weft/base/spin_lock.h \
   include/weft/base/text.h src/base/text.cc \
   include/weft/fabric/address.h \
@@ -29,7 +30,9 @@ libweft_a_SOURCES += \
 pluginexecdir = $(libdir)
 pluginexec_PROGRAMS = libnccl-net-weft.so
 libnccl_net_weft_so_SOURCES = \
+  include/weft/fabric/address_book.h src/fabric/address_book.cc \
   include/weft/fabric/endpoint.h src/fabric/endpoint.cc \
+  include/weft/fabric/forks.h src/fabric/forks.cc \
   include/weft/fabric/operation.h \
   include/weft/memory/arena.h src/memory/arena.cc \
   include/weft/memory/cache.h src/memory/cache.cc \
@@ -37,19 +40,25 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/nccl/abi.h \
   src/nccl/loading.cc \
   include/weft/nccl/calls.h src/nccl/setup.cc src/nccl/tables.cc src/nccl/transfer.cc \
+  include/weft/transport/allowance.h \
   include/weft/transport/comm.h src/transport/comm.cc \
   include/weft/transport/context.h src/transport/context.cc \
   include/weft/transport/device.h src/transport/device.cc \
   include/weft/transport/fault.h \
   include/weft/transport/housekeeper.h src/transport/housekeeper.cc \
+  include/weft/transport/numbers.h src/transport/numbers.cc \
   include/weft/transport/port.h src/transport/port.cc \
   include/weft/transport/rdma/receiver.h src/transport/rdma/receiver.cc \
   include/weft/transport/rdma/sender.h src/transport/rdma/sender.cc \
+  include/weft/transport/registration.h src/transport/registration.cc \
   include/weft/transport/request.h \
   include/weft/transport/runtime.h src/transport/runtime.cc \
   include/weft/transport/sendrecv/comms.h src/transport/sendrecv/comms.cc \
   include/weft/transport/session.h src/transport/session.cc \
   src/transport/failover.cc src/transport/liveness.cc \
+  include/weft/transport/setups.h src/transport/setups.cc \
+  include/weft/transport/staging.h \
+  include/weft/transport/unconfirmed.h \
   include/weft/transport/worker.h src/transport/worker.cc
 # Packing neighbouring stores into vectors only lengthens the data path.
 libnccl_net_weft_so_CXXFLAGS = $(AM_CXXFLAGS) $(PLUGIN_CXXFLAGS) -fno-tree-vectorize

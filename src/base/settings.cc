@@ -179,6 +179,8 @@ constexpr Setting kSettings[] = {
      "Neither warn nor stop when an instance that has GPUDirect runs without it."},
     {"DISABLE_NATIVE_RDMA_CHECK", Flag{&Settings::disable_native_rdma_check},
      "Allow PROTOCOL=RDMA where the provider only emulates writes, as on p4d."},
+    {"DISABLE_SHORT_RECEIVE_CHECK", Flag{&Settings::disable_short_receive_check},
+     "Accept a message that does not fill what looks like a user's registered buffer."},
     {"NET_LATENCY", Microseconds{&Settings::net_latency_us},
      "Latency reported to NCCL, which weighs it when choosing algorithms. AUTO follows the "
      "instance."},

@@ -3,10 +3,54 @@
 #include <rdma/fi_errno.h>
 #include <sys/uio.h>
 
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "weft/base/mark.h"
+#include "weft/base/random.h"
+
 namespace weft::fabric {
+namespace {
+
+// The latest retired keys of each NIC. They outlast its domains, as the NIC's numbering does.
+class RetiredKeys {
+ public:
+  static RetiredKeys& instance() {
+    static auto& keys = *new RetiredKeys;  // other threads may outlive static destructors
+    return keys;
+  }
+
+  void add(const std::string& nic, uint64_t key) {
+    constexpr size_t kRemembered = 4096;
+    if (contains(nic, key)) return;
+    const std::lock_guard lock(mutex_);
+    std::deque<uint64_t>& keys = keys_[nic];
+    keys.push_back(key);
+    if (keys.size() > kRemembered) keys.pop_front();
+  }
+
+  bool contains(const std::string& nic, uint64_t key) {
+    const std::lock_guard lock(mutex_);
+    const auto known = keys_.find(nic);
+    return known != keys_.end() && std::ranges::count(known->second, key) != 0;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::deque<uint64_t>> keys_;
+};
+
+}  // namespace
+
+Defects defects_of(const Nic& nic) {
+  const fi_fabric_attr& fabric = *nic.info->fabric_attr;
+  return defects_of(fabric.prov_name, fabric.name, fabric.prov_version);
+}
 
 Domain::Domain(const Nic& nic, const Capabilities& capabilities)
-    : nic_(nic), capabilities_(capabilities) {
+    : nic_(nic), capabilities_(capabilities), defects_(defects_of(nic)), next_key_(random_bits()) {
   fabric_ = open_object<fid_fabric>("fi_fabric", name(), [&](fid_fabric** out) {
     return fi_fabric(nic_.info->fabric_attr, out, nullptr);
   });
@@ -35,6 +79,13 @@ EndpointParts Domain::new_endpoint(size_t queue_size) {
   check(fi_ep_bind(parts.endpoint.get(), &parts.addresses->fid, 0), "fi_ep_bind", name());
   check(fi_ep_bind(parts.endpoint.get(), &parts.completions->fid, FI_TRANSMIT | FI_RECV),
         "fi_ep_bind", name());
+  if (defects_.needs_event_queue) {
+    fi_eq_attr events{};
+    parts.events = open_object<fid_eq>("fi_eq_open", name(), [&](fid_eq** out) {
+      return fi_eq_open(fabric_.get(), &events, out, nullptr);
+    });
+    check(fi_ep_bind(parts.endpoint.get(), &parts.events->fid, 0), "fi_ep_bind", name());
+  }
   return parts;
 }
 
@@ -58,19 +109,34 @@ Owned<fid_mr> Domain::register_memory(const Span& span, uint64_t access, fid_ep*
     attributes.device.cuda = span.gpu;
   }
 
-  auto region = open_object<fid_mr>("fi_mr_regattr", name(), [&](fid_mr** out) {
-    for (;;) {  // after a wrap, skips the keys that are still in use
-      if (!capabilities_.provider_keys) attributes.requested_key = next_key_++;
-      const int result =
-          fi_mr_regattr(domain_.get(), &attributes, by_descriptor ? kRegisterDmaBuf : 0, out);
-      if (result != -FI_ENOKEY || capabilities_.provider_keys) return result;
-    }
-  });
+  const uint64_t flags = by_descriptor ? kRegisterDmaBuf : 0;
+  auto region = open_region(attributes, flags);
+  std::vector<Owned<fid_mr>> passed_over;  // held, so that the provider must find another key
+  while (!capabilities_.regions_bind_to_endpoint &&
+         RetiredKeys::instance().contains(name(), fi_mr_key(region.get()))) {
+    mark("retired-key-passed-over");
+    passed_over.push_back(std::move(region));
+    region = open_region(attributes, flags);
+  }
   if (capabilities_.regions_bind_to_endpoint) {
     check(fi_mr_bind(region.get(), &endpoint->fid, 0), "fi_mr_bind", name());
     check(fi_mr_enable(region.get()), "fi_mr_enable", name());
   }
   return region;
+}
+
+Owned<fid_mr> Domain::open_region(fi_mr_attr& attributes, uint64_t flags) {
+  return open_object<fid_mr>("fi_mr_regattr", name(), [&](fid_mr** out) {
+    for (;;) {  // after a wrap, skips the keys that are still in use
+      if (!capabilities_.provider_keys) attributes.requested_key = next_key_++;
+      const int result = fi_mr_regattr(domain_.get(), &attributes, flags, out);
+      if (result != -FI_ENOKEY || capabilities_.provider_keys) return result;
+    }
+  });
+}
+
+void Domain::retire_key(uint64_t key) const {
+  if (capabilities_.provider_keys) RetiredKeys::instance().add(name(), key);
 }
 
 }  // namespace weft::fabric

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/invariant.h"
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 
 namespace weft::fabric {
@@ -21,11 +23,22 @@ ssize_t split_write(fid_ep* endpoint, const fi_msg_rma* message, uint64_t flags)
   return result;
 }
 
+// Later releases append fields.
+template <class Entry>
+struct Padded {
+  Entry entry;
+  std::array<uint64_t, 4> appended;
+};
+
 }  // namespace
 
 QueueBudget::QueueBudget(const Domain& domain, size_t queue_size)
     : size(queue_size), granted_writes(queue_size * 3 / 8), eager_writes(queue_size / 8) {
-  const size_t receive_queue = std::max<size_t>(domain.info().rx_attr->size, 2);
+  // Native tcp declares 256, and takes any number.
+  const bool unlimited = domain.capabilities().posts_are_system_calls &&
+                         domain.capabilities().unexpected_messages_stall;
+  const size_t receive_queue =
+      unlimited ? queue_size : std::max<size_t>(domain.info().rx_attr->size, 2);
   const size_t wanted = domain.capabilities().writes_consume_receives ? 256 : 32;
   const auto control_in = std::min({wanted, receive_queue / 2, queue_size / 8});
   // Below rxm's 2048, so that on sockets EAGAIN can only mean "no connection".
@@ -42,6 +55,11 @@ Endpoint::Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer
       budget_(budget),
       observer_(observer),
       writes_consume_receives_(domain.capabilities().writes_consume_receives),
+      uses_tickets_(domain.defects().repeats_reports),
+      flags_needing_care_(uses_tickets_ ? UINT64_MAX : FI_REMOTE_CQ_DATA),
+      operations_([this](Operation& operation, size_t number) {
+        if (uses_tickets_) operation.rename(Ticket::first(number));
+      }),
       room_(budget.lanes) {}
 
 void Endpoint::open() try {
@@ -57,6 +75,8 @@ void Endpoint::open() try {
   size_t size = address_.bytes.size() - 1;
   check(fi_getname(&raw()->fid, address_.bytes.data(), &size), "fi_getname", nic);
   address_.size = size;
+  destinations_.emplace(domain_, parts_.addresses.get());
+  if (domain_.capabilities().posts_are_system_calls) sockets_.emplace(address_);
 
   data_in_ = {.endpoint = this, .lane = Lane::data_in};
   control_in_ = {.endpoint = this, .lane = Lane::control_in};
@@ -66,7 +86,22 @@ void Endpoint::open() try {
   throw;
 }
 
+// Removing a peer's address is the one way to make the provider drop what it has half received.
+// Without posted receives, whatever comes next is merely unexpected, which it can discard.
+void Endpoint::abandon_receives() {
+  operations_.for_each([this](Operation& operation) {
+    if (operation.path == &data_in_ || operation.path == &control_in_)
+      fi_cancel(&raw()->fid, operation.name());
+  });
+  destinations_->remove_all();
+}
+
 void Endpoint::close() {
+  if (destinations_ && domain_.defects().close_crashes_mid_receive) abandon_receives();
+  if (destinations_ && domain_.defects().close_crashes_on_unread_error) {
+    Padded<fi_cq_err_entry> unread{};
+    fi_cq_readerr(parts_.completions.get(), &unread.entry, 0);
+  }
   parts_.endpoint.reset();
   parts_ = {};
   operations_.for_each([this](Operation& operation) {
@@ -77,8 +112,8 @@ void Endpoint::close() {
     operations_.give(&operation);
   });
   address_ = {};
-  destinations_.clear();
-  names_.clear();
+  destinations_.reset();
+  sockets_.reset();
   loopback_ = {};
   blocked_ = nullptr;
   rejected_ = nullptr;
@@ -86,27 +121,11 @@ void Endpoint::close() {
 }
 
 void Endpoint::connect(Path& path, const Address& destination, Lane lane) {
-  auto known = destinations_.find(destination);
-  if (known == destinations_.end()) {
-    fi_addr_t address = FI_ADDR_NOTAVAIL;
-    const int inserted =
-        fi_av_insert(parts_.addresses.get(), destination.bytes.data(), 1, &address, 0, nullptr);
-    check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "fi_av_insert", domain_.name());
-    known = destinations_.emplace(destination, Destination{address, 0}).first;
-    names_[address] = destination;
-  }
-  ++known->second.paths;
-  path = {.endpoint = this, .address = known->second.address, .lane = lane};
+  path = {.endpoint = this, .address = destinations_->acquire(destination), .lane = lane};
 }
 
 void Endpoint::disconnect(Path& path, bool may_remove_address) {
-  const auto name = names_.find(path.address);
-  if (name != names_.end() && --destinations_.at(name->second).paths == 0 && may_remove_address) {
-    // If this fails, the entry merely stays until the endpoint closes.
-    fi_av_remove(parts_.addresses.get(), &path.address, 1, 0);
-    destinations_.erase(name->second);
-    names_.erase(name);
-  }
+  if (destinations_) destinations_->release(path.address, may_remove_address);
   path = {};
 }
 
@@ -175,8 +194,7 @@ void Endpoint::cancel_waiting(Path& path) {
     next = path->next_blocked;
     while (Operation* operation = path->first_waiting) {
       Operation* const after = operation->next;
-      const bool more = after && room_[index(path->lane)] > 1;
-      if (!try_post(operation->verb, *operation, *path, more ? FI_MORE : 0)) break;
+      if (!try_post(operation->verb, *operation, *path)) break;
       path->first_waiting = after;
     }
     if (path->first_waiting) path->next_blocked = std::exchange(blocked_, path);
@@ -214,10 +232,7 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
 }
 
 [[gnu::cold, gnu::noinline]] void Endpoint::read_error(ssize_t result) {
-  struct {
-    fi_cq_err_entry entry;
-    uint64_t appended[4];  // by later releases
-  } padded{};
+  Padded<fi_cq_err_entry> padded{};
   fi_cq_err_entry& entry = padded.entry;
   if (result == -FI_EAVAIL) result = fi_cq_readerr(parts_.completions.get(), &entry, 0);
   if (result == -FI_EAGAIN) return;
@@ -232,22 +247,52 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   }
 
   const bool ours = !(entry.flags & FI_REMOTE_WRITE) || writes_consume_receives_;
-  if (auto* operation = static_cast<Operation*>(entry.op_context); ours && operation) {
-    ++room_[index(operation->path->lane)];
-    fail(*operation, failure);
-  } else {
+  if (!ours || !entry.op_context) {
     ++errors_;
     observer_.endpoint_failed(failure);
+  } else if (Operation* operation = claim(entry.op_context)) {
+    ++room_[index(operation->path->lane)];
+    fail(*operation, failure);
   }
 }
 
-[[gnu::noinline]] void Endpoint::data_arrived(const fi_cq_data_entry& entry) {
-  Operation& operation = *static_cast<Operation*>(entry.op_context);
-  const uint64_t expected = operation.tagged.data;
-  if (operation.verb != Verb::tagged_receive || expected == kAnyData || expected == entry.data)
-    return complete(operation, entry.len);
-  ++room_[index(operation.path->lane)];
-  fail(operation, {FI_ECONNRESET, "a message was lost, and a later one came in its place"});
+void Endpoint::read_events() {
+  if (!parts_.events) return;
+  for (Padded<fi_eq_err_entry> error{}; fi_eq_readerr(parts_.events.get(), &error.entry, 0) > 0;
+       error = {}) {
+    mark("error-on-event-queue");
+    ++errors_;
+    const int code = std::abs(error.entry.err);
+    observer_.endpoint_failed(
+        {code, format("%s (provider's code %d)", fi_strerror(code), error.entry.prov_errno)});
+  }
+}
+
+// The operation that a report ends, or null if it ended before. A repeated report is about a peer
+// that has gone, which anyone who waits for that peer finds out.
+Operation* Endpoint::claim(void* name) {
+  auto* operation = static_cast<Operation*>(name);
+  if (uses_tickets_) {
+    operation = &operations_.at(Ticket::number(name) % operations_.size());
+    if (operation->name() != name) {
+      mark("report-repeated");
+      return nullptr;
+    }
+    operation->rename(Ticket::after(name));
+  }
+  invariant(operation->path != nullptr, "the provider reports only what is posted");
+  return operation;
+}
+
+[[gnu::noinline]] void Endpoint::complete_with_care(const fi_cq_data_entry& entry) {
+  Operation* const operation = claim(entry.op_context);
+  if (!operation) return;
+  const uint64_t expected = operation->tagged.data;
+  if (!(entry.flags & FI_REMOTE_CQ_DATA) || operation->verb != Verb::tagged_receive ||
+      expected == kAnyData || expected == entry.data)
+    return complete(*operation, entry.len);
+  ++room_[index(operation->path->lane)];
+  fail(*operation, {FI_ECONNRESET, "a message was lost, and a later one came in its place"});
 }
 
 [[gnu::always_inline]] inline ssize_t Endpoint::read_batch() {
@@ -255,15 +300,16 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   const ssize_t count = fi_cq_read(parts_.completions.get(), entries, kBatch);
   if (count > 0) {
     for (const fi_cq_data_entry* entry = entries; entry != entries + count; ++entry) {
-      auto* operation = static_cast<Operation*>(entry->op_context);
+      void* const name = entry->op_context;
       if (entry->flags & FI_REMOTE_WRITE) {
         observer_.write_arrived(entry->data, entry->len);
-        if (writes_consume_receives_ && operation) complete(*operation, 0);
-      } else if (operation) [[likely]] {
-        if (entry->flags & FI_REMOTE_CQ_DATA) [[unlikely]]
-          data_arrived(*entry);
+        if (writes_consume_receives_ && name)
+          if (Operation* receive = claim(name)) complete(*receive, 0);
+      } else if (name) [[likely]] {
+        if (entry->flags & flags_needing_care_) [[unlikely]]
+          complete_with_care(*entry);
         else
-          complete(*operation, entry->len);
+          complete(*static_cast<Operation*>(name), entry->len);
       }
     }
   } else if (count != -FI_EAGAIN && count != 0) [[unlikely]] {

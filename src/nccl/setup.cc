@@ -1,12 +1,16 @@
 // NCCL's set-up calls: checks their arguments, and turns exceptions into result codes.
 #include <cstdlib>
 #include <initializer_list>
+#include <map>
 #include <memory>
+#include <mutex>
 
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 #include "weft/nccl/calls.h"
 #include "weft/platform/nccl_environment.h"
 #include "weft/transport/context.h"
+#include "weft/transport/registration.h"
 #include "weft/transport/runtime.h"
 
 namespace weft::nccl {
@@ -26,13 +30,13 @@ const char* requested_name() {
 }
 
 template <class Work>
-Result guarded(Work work) noexcept {
+Result guarded(Work work, bool may_abort = true) noexcept {
   try {
     Result result = Result::ok;
     work(result);
     return result;
   } catch (...) {
-    return report_exception();
+    return report_exception(may_abort);
   }
 }
 
@@ -42,20 +46,62 @@ T& required(T* pointer, const char* what) {
   return *pointer;
 }
 
-Context& context_of(void* context) {
-  thread_local Context of_thread(Context::Kind::thread);
-  return context ? *static_cast<Context*>(context) : of_thread;
+// NCCL holds a number, not a pointer: 2.28.3 lets a child connect through its parent's context
+// after that was finalized.
+class Contexts {
+ public:
+  void* open() {
+    const std::lock_guard lock(mutex_);
+    void* const name = reinterpret_cast<void*>(++made_);
+    open_[name] = std::make_shared<Context>(Context::Kind::communicator);
+    return name;
+  }
+
+  void close(void* name) {
+    std::unique_lock lock(mutex_);
+    const auto closing = open_.extract(name);
+    lock.unlock();
+  }
+
+  std::shared_ptr<Context> find(void* name) {
+    thread_local const auto of_thread = std::make_shared<Context>(Context::Kind::thread);
+    const std::lock_guard lock(mutex_);
+    if (const auto found = open_.find(name); found != open_.end()) return found->second;
+    if (name) mark("context-used-after-finalize");
+    return of_thread;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<void*, std::shared_ptr<Context>> open_;
+  uintptr_t made_ = 0;
+};
+
+Contexts& contexts() {
+  static auto& instance = *new Contexts;  // other threads may outlive static destructors
+  return instance;
+}
+
+transport::ListenerId id_of(void* listener) {
+  if (!listener) throw Error(Status::invalid_argument, "the listener is NULL.");
+  return transport::ListenerId{reinterpret_cast<uintptr_t>(listener)};
+}
+
+transport::Habits habits_of(Caller caller, memory::Use use) {
+  return {.use = caller.loopback ? memory::Use::either : use,
+          .reads_sizes = caller.version < 9,
+          .races_handles = caller.version < 11};
 }
 
 }  // namespace
 
-Result report_exception() noexcept {
+Result report_exception(bool may_abort) noexcept {
   try {
     try {
       throw;
     } catch (const Error& error) {
       log::warn(error.what());
-      if (Runtime::aborts_on_error()) std::abort();
+      if (may_abort && Runtime::aborts_on_error()) std::abort();
       return error.status();
     } catch (const std::bad_alloc&) {
       log::warn("out of memory.");
@@ -78,13 +124,12 @@ Result init(void** context, Logger logger, Profiler profiler) noexcept {
     if (!Runtime::start(requested_name() != nullptr))
       result = Result::system_error;
     else if (context)
-      *context = std::make_unique<Context>(Context::Kind::communicator).release();
+      *context = contexts().open();
   });
 }
 
 Result finalize(void* context) noexcept {
-  delete static_cast<Context*>(context);
-  return Result::ok;
+  return guarded([&](Result&) { contexts().close(context); });
 }
 
 Result devices(int* count) noexcept {
@@ -104,7 +149,8 @@ Result get_properties(int device, PropertiesV12* properties) noexcept {
         .pointer_support = kHostMemory | (capabilities.gpu_direct ? kCudaMemory : 0) |
                            (capabilities.dmabuf ? kDmaBuf : 0),
         // With this set, NCCL 2.20 to 2.23 also expect oversized sends to be truncated.
-        .registration_is_global = capabilities.protocol == Protocol::rdma,
+        .registration_is_global =
+            capabilities.protocol == Protocol::rdma && configuration.workers_share_domains(),
         .force_flush = 0,
         .speed_mbps = plan.speed_mbps,
         .port = plan.port,
@@ -125,41 +171,44 @@ Result get_properties(int device, PropertiesV12* properties) noexcept {
 Result listen(void* context, int device, void* handle, void** listener) noexcept {
   return guarded([&](Result&) {
     required(listener, "listener pointer") = nullptr;
-    *listener = context_of(context).listen(Runtime::get().device(device),
-                                           &required(static_cast<char*>(handle), "handle"));
+    const auto id = contexts().find(context)->listen(
+        Runtime::get().device(device), &required(static_cast<char*>(handle), "handle"));
+    *listener = reinterpret_cast<void*>(id);
   });
 }
 
-Result connect(void* context, int device, void* handle, void** comm, bool loopback) noexcept {
+Result connect(void* context, int device, void* handle, void** comm, Caller caller) noexcept {
   return guarded([&](Result& result) {
     required(comm, "comm pointer") = nullptr;
-    Comm* made = context_of(context).connect(
-        Runtime::get().device(device), &required(static_cast<char*>(handle), "handle"),
-        loopback ? memory::Use::either : memory::Use::send, result);
+    Comm* made = contexts().find(context)->connect(Runtime::get().device(device),
+                                                   &required(static_cast<char*>(handle), "handle"),
+                                                   habits_of(caller, memory::Use::send), result);
     *comm = made;
   });
 }
 
-Result accept(void* listener, void** comm, bool loopback) noexcept {
+Result accept(void* listener, void** comm, Caller caller) noexcept {
   return guarded([&](Result& result) {
     required(comm, "comm pointer") = nullptr;
     Comm* made =
-        transport::accept(required(static_cast<transport::Listener*>(listener), "listener"),
-                          loopback ? memory::Use::either : memory::Use::receive, result);
+        transport::accept(id_of(listener), habits_of(caller, memory::Use::receive), result);
     *comm = made;
   });
 }
 
+// NCCL survives a failure here for a user's buffer, and itself reports one for its own.
 Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t offset, int fd,
                      void** mhandle) noexcept {
-  return guarded([&](Result&) {
-    required(mhandle, "memory handle pointer") = nullptr;
-    if (type != kHostMemory && type != kCudaMemory)
-      throw Error(Status::invalid_argument, format("cannot register memory of type %d.", type));
-    *mhandle =
-        transport::register_memory(required(static_cast<Comm*>(comm), "comm"),
-                                   {data, size, type == kCudaMemory, fd, fd < 0 ? 0 : offset});
-  });
+  return guarded(
+      [&](Result&) {
+        required(mhandle, "memory handle pointer") = nullptr;
+        if (type != kHostMemory && type != kCudaMemory)
+          throw Error(Status::invalid_argument, format("cannot register memory of type %d.", type));
+        *mhandle =
+            transport::register_memory(required(static_cast<Comm*>(comm), "comm"),
+                                       {data, size, type == kCudaMemory, fd, fd < 0 ? 0 : offset});
+      },
+      false);
 }
 
 // After a failed set-up, NCCL's teardown passes NULL to these three.
@@ -178,7 +227,7 @@ Result close_comm(void* comm) noexcept {
 
 Result close_listener(void* listener) noexcept {
   return guarded([&](Result&) {
-    if (listener) transport::close_listener(*static_cast<transport::Listener*>(listener));
+    if (listener) transport::close_listener(id_of(listener));
   });
 }
 

@@ -39,13 +39,20 @@ Result reg_mr(void* comm, void* data, Size size, int type, void** mhandle) noexc
 }
 
 // NCCL marks the loopback pair that only holds registrations by passing no place for a GPU side.
+template <int kVersion>
 Result connect_in(void* context, int device, void* handle, void** comm,
                   DeviceHandle** gpu_side) noexcept {
-  return connect(context, device, handle, comm, gpu_side == nullptr);
+  return connect(context, device, handle, comm, {kVersion, gpu_side == nullptr});
 }
 
-Result accept_v7(void* listener, void** comm, DeviceHandle** gpu_side) noexcept {
-  return accept(listener, comm, gpu_side == nullptr);
+template <int kVersion>
+Result accept_in(void* listener, void** comm, DeviceHandle** gpu_side) noexcept {
+  return accept(listener, comm, {kVersion, gpu_side == nullptr});
+}
+
+template <int kVersion>
+Result connect_on_thread(int device, void* handle, void** comm, DeviceHandle** gpu_side) noexcept {
+  return connect_in<kVersion>(nullptr, device, handle, comm, gpu_side);
 }
 
 // The reference table.
@@ -56,11 +63,8 @@ NetV8 make_v8() {
           .get_properties = get_properties_as<PropertiesV8>,
           .listen = [](int device, void* handle,
                        void** listener) { return listen(nullptr, device, handle, listener); },
-          .connect =
-              [](int device, void* handle, void** comm, DeviceHandle** gpu_side) {
-                return connect_in(nullptr, device, handle, comm, gpu_side);
-              },
-          .accept = accept_v7,
+          .connect = connect_on_thread<8>,
+          .accept = accept_in<8>,
           .reg_mr = reg_mr<size_t>,
           .reg_mr_dmabuf = reg_mr_dmabuf,
           .dereg_mr = dereg_mr,
@@ -76,7 +80,7 @@ NetV8 make_v8() {
 }
 
 // Takes from the reference table every entry whose signature is unchanged.
-template <class Table>
+template <class Table, int kVersion>
 Table derive() {
   const NetV8 reference = make_v8();
   Table table{};
@@ -88,8 +92,8 @@ Table derive() {
   table.devices = reference.devices;
   table.get_properties = get_properties_as;
   inherit(table.listen, reference.listen);
-  inherit(table.connect, reference.connect);
-  inherit(table.accept, reference.accept);
+  inherit(table.connect, connect_on_thread<kVersion>);
+  inherit(table.accept, accept_in<kVersion>);
   table.reg_mr = reg_mr;
   table.reg_mr_dmabuf = reference.reg_mr_dmabuf;
   table.dereg_mr = reference.dereg_mr;
@@ -104,40 +108,40 @@ Table derive() {
 }
 
 NetV6 make_v6() {
-  auto table = derive<NetV6>();
+  auto table = derive<NetV6, 6>();
   table.connect = [](int device, void* handle, void** comm) {
-    return connect(nullptr, device, handle, comm, false);
+    return connect(nullptr, device, handle, comm, {6, false});
   };
-  table.accept = [](void* listener, void** comm) { return accept(listener, comm, false); };
+  table.accept = [](void* listener, void** comm) { return accept(listener, comm, {6, false}); };
   return table;
 }
 
 NetV9 make_v9() {
-  auto table = derive<NetV9>();
+  auto table = derive<NetV9, 9>();
   table.isend = isend<size_t>;
   table.irecv = irecv<size_t>;
   return table;
 }
 
 NetV10 make_v10() {
-  auto table = derive<NetV10>();
+  auto table = derive<NetV10, 10>();
   table.init = [](Logger logger, Profiler profiler) { return init(nullptr, logger, profiler); };
   table.connect = [](int device, CommConfig*, void* handle, void** comm, DeviceHandle** gpu_side) {
-    return connect_in(nullptr, device, handle, comm, gpu_side);
+    return connect_on_thread<10>(device, handle, comm, gpu_side);
   };
   table.isend = profiled_isend;
   table.irecv = profiled_irecv;
   return table;
 }
 
-template <class Table>
+template <class Table, int kVersion>
 Table make_with_contexts() {
-  auto table = derive<Table>();
+  auto table = derive<Table, kVersion>();
   table.init = [](void** context, uint64_t, CommConfig*, Logger logger, Profiler profiler) {
     return init(context, logger, profiler);
   };
   table.listen = listen;
-  table.connect = connect_in;
+  table.connect = connect_in<kVersion>;
   table.isend = profiled_isend;
   table.irecv = profiled_irecv;
   table.finalize = finalize;
@@ -150,12 +154,12 @@ Table make_with_contexts() {
 // NCCL compares a table's name with NCCL_NET before it calls init, so they are filled on loading.
 extern "C" {
 [[gnu::visibility("default")]] NetV6 ncclNetPlugin_v6 = make_v6();
-[[gnu::visibility("default")]] NetV7 ncclNetPlugin_v7 = derive<NetV7>();
+[[gnu::visibility("default")]] NetV7 ncclNetPlugin_v7 = derive<NetV7, 7>();
 [[gnu::visibility("default")]] NetV8 ncclNetPlugin_v8 = make_v8();
 [[gnu::visibility("default")]] NetV9 ncclNetPlugin_v9 = make_v9();
 [[gnu::visibility("default")]] NetV10 ncclNetPlugin_v10 = make_v10();
-[[gnu::visibility("default")]] NetV11 ncclNetPlugin_v11 = make_with_contexts<NetV11>();
-[[gnu::visibility("default")]] NetV12 ncclNetPlugin_v12 = make_with_contexts<NetV12>();
+[[gnu::visibility("default")]] NetV11 ncclNetPlugin_v11 = make_with_contexts<NetV11, 11>();
+[[gnu::visibility("default")]] NetV12 ncclNetPlugin_v12 = make_with_contexts<NetV12, 12>();
 }
 
 }  // namespace weft::nccl

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "weft/base/invariant.h"
 #include "weft/base/log.h"
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 
 namespace weft::transport {
@@ -34,18 +36,15 @@ Buffer flush_buffer_of(const Worker& worker) {
 }  // namespace
 
 // With failover on, a completion must prove delivery: nothing else is sent again.
-Comm::Comm(Worker& worker, Session& session, uint32_t number, memory::Use use)
+Comm::Comm(Worker& worker, Session& session, uint32_t number, Habits habits)
     : worker_(worker),
       session_(session),
       max_message_bytes_(worker.configuration().max_message_bytes()),
       empty_buffer_(flush_buffer_of(worker)),
+      completion_level_(FI_COMPLETION | (worker.failover() ? FI_DELIVERY_COMPLETE : 0)),
       number_(number),
-      use_(use),
-      protocol_(worker.capabilities().protocol),
-      small_level_(FI_COMPLETION | (worker.failover() ? FI_DELIVERY_COMPLETE : 0)),
-      large_level_(!worker.failover() && worker.capabilities().completes_before_delivery
-                       ? small_level_ | FI_TRANSMIT_COMPLETE
-                       : small_level_) {
+      habits_(habits),
+      protocol_(worker.capabilities().protocol) {
   worker_.reserve_for_comms(1);
 }
 
@@ -61,18 +60,27 @@ Comm::~Comm() { worker_.reserve_for_comms(-1); }
   if (!handle->holds(data, bytes)) refuse("they lie outside what its memory handle registered");
   if (&static_cast<const Comm*>(handle->owner)->worker_.cache() != &worker_.cache())
     refuse("its memory handle belongs to another device or endpoint");
-  if (!memory::covers(handle->use, use_))
+  if (!memory::covers(handle->use, use()))
     refuse("its memory handle was registered on a comm of the other direction");
   handle->used_elsewhere.store(true, std::memory_order_relaxed);
 }
 
-void Comm::add_handle(memory::Handle& handle) {
+void Comm::add_handle(memory::Handle& handle, size_t bytes) {
+  using Kind = memory::Handle::Kind;
+  if (handle.cuda && bytes != 0 && use() == memory::Use::receive && !habits_.reads_sizes &&
+      !worker_.settings().disable_short_receive_check) {
+    const bool staging = staging_.add(reinterpret_cast<uintptr_t>(handle.first_byte), bytes);
+    handle.kind = staging ? Kind::staging : Kind::users;
+    users_handles_ += !staging;
+  }
   handle.owner = this;
   handle.next_of_owner = std::exchange(handles_, &handle);
   if (handle.next_of_owner) handle.next_of_owner->previous_of_owner = &handle;
 }
 
 void Comm::remove_handle(memory::Handle& handle) {
+  if (handle.kind == memory::Handle::Kind::staging) staging_.remove();
+  if (handle.kind == memory::Handle::Kind::users) --users_handles_;
   memory::Handle* const previous = handle.previous_of_owner;
   (previous ? previous->next_of_owner : handles_) = handle.next_of_owner;
   if (handle.next_of_owner) handle.next_of_owner->previous_of_owner = previous;
@@ -89,15 +97,20 @@ bool Comm::is_using(const memory::Handle* handle) const {
 }
 
 void Comm::close() {
-  worker_.send_deferred();  // so that the worker's list no longer names this comm
+  invariant(worker_.is_shut_down() || !is_using(nullptr), "no NIC is using a comm that closes");
+  worker_.forget(*this);
   while (requests_) release(*requests_);
   closed_ = true;
   refused_ = false;
   if (established_ || session_.greeted())
-    session_.send(wire::Bye{number_, messages_sent()});
+    session_.send(wire::Bye{number_});
   else
     peer_closed_ = true;  // it never heard of this comm
-  if (is_finished()) session_.free_later(*this);
+  free_if_finished();
+}
+
+void Comm::free_if_finished() {
+  if (closed_ && (peer_closed_ || session_.doom())) session_.free_later(*this);
 }
 
 void Comm::receive(const wire::Message& message) {
@@ -114,7 +127,7 @@ void Comm::peer_closed() {
     condemn(make_fault(Status::remote_error, "the peer has closed the connection",
                        "Its rank has finished or aborted: look in its log."));
   on_peer_closed();
-  if (is_finished()) session_.free_later(*this);
+  free_if_finished();
 }
 
 void Comm::fail(const SharedFault& fault) noexcept {
@@ -131,6 +144,7 @@ void Comm::fail(const SharedFault& fault) noexcept {
 }
 
 void Comm::condemn(const SharedFault& fault) {
+  free_if_finished();
   if (!established_) return fail(fault);
   if (!doom_) doom_ = fault;
 }
@@ -138,6 +152,17 @@ void Comm::condemn(const SharedFault& fault) {
 [[gnu::cold, gnu::noinline]] void Comm::violation(const char* what) {
   fail(make_fault(Status::internal_error, std::string("the peer broke the protocol: ") + what,
                   "Check that every rank runs the same release, and report it if they do."));
+}
+
+// From 2.24 NCCL ignores the sizes that test reports, so what is cut off would be lost unseen.
+[[gnu::cold, gnu::noinline]] void Comm::too_long(uint64_t bytes, uint64_t room) {
+  mark("message-too-long");
+  fail(make_fault(
+      Status::invalid_usage,
+      format("a message%s is larger than its receive of %lu bytes",
+             bytes == 0 ? "" : format(" of %lu bytes", bytes).c_str(), room),
+      "Check that the ranks agree on their sizes, and that both or neither registered its buffer: "
+      "NCCL_LOCAL_REGISTER=0 NCCL_GRAPH_REGISTER=0 rules that out."));
 }
 
 void Comm::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
@@ -195,6 +220,7 @@ uint64_t Comm::tick() {
     return worker_.now_ms();
   }
   if (std::exchange(waited_since_ms_, wait->since_ms) != wait->since_ms) doomed_ticks_ = 0;
+  check_own_nic();
   if (doom_ && ++doomed_ticks_ > kGraceTicks) {
     fail(doom_);
   } else {
@@ -206,6 +232,11 @@ uint64_t Comm::tick() {
 }
 
 // Sender.
+
+Sender::Sender(Worker& worker, Session& session, uint32_t listener, Habits habits)
+    : Comm(worker, session, session.next_comm_number(), habits),
+      listener_(listener),
+      counts_unconfirmed_(!worker.failover() && worker.capabilities().completes_before_delivery) {}
 
 void Sender::greeted() {
   if (!closed_) session_.send(wire::Connect{number(), listener_, mailbox()});
@@ -223,6 +254,7 @@ bool Sender::poll_connection() {
 void Sender::on_message(const wire::Message& message) {
   if (established_) return;
   if (message.kind == wire::Kind::reject) {
+    turned_away_ = !fault_;
     fail(make_fault(Status::remote_error, "the peer's listener is closed or already connected",
                     "Its rank may have failed or aborted: look in its log."));
     peer_closed();
@@ -232,7 +264,7 @@ void Sender::on_message(const wire::Message& message) {
       return violation("it accepted with limits that are out of range");
     receiver_ = accept.receiver;
     established_ = true;
-    if (closed_) session_.send(wire::Bye{number(), messages_sent()});  // the first found no comm
+    if (closed_) session_.send(wire::Bye{number()});  // the first found no comm
   }
 }
 
@@ -261,16 +293,16 @@ void Sender::on_peer_closed() {
 
 // Receiver.
 
-Receiver::Receiver(Worker& worker, Session& session, const wire::Connect& request, memory::Use use)
-    : Comm(worker, session, request.comm, use),
-      receiver_(worker.domains().take_number()),
+Receiver::Receiver(Worker& worker, Session& session, const wire::Connect& request, Habits habits)
+    : Comm(worker, session, request.comm, habits),
+      receiver_(worker.device().numbers().take()),
       max_group_(worker.configuration().max_group()) {
   established_ = true;
 }
 
 Receiver::~Receiver() {
   if (worker_.receiver(receiver_) == this) worker_.set_receiver(receiver_, nullptr);
-  worker_.domains().give_number(receiver_);
+  worker_.device().numbers().give(receiver_, number_is_tainted_);
 }
 
 void Receiver::send_accept() {
@@ -289,6 +321,17 @@ void Receiver::send_accept() {
   Request* request = fault_ ? nullptr : try_receive(buffers, tags, count);
   if (!request) note_refusal(Direction::receive, buffers[0].bytes);
   return request;
+}
+
+// NCCL would take the buffer for full.
+[[gnu::cold, gnu::noinline]] void Receiver::too_short(uint32_t bytes, uint32_t room) {
+  mark("users-buffer-filled-short");
+  fail(make_fault(
+      Status::invalid_usage,
+      format("a message of %u bytes does not fill a user's registered buffer of %u", bytes, room),
+      "Register the buffers on both ranks or on neither (NCCL_LOCAL_REGISTER=0 "
+      "NCCL_GRAPH_REGISTER=0). If this is one of NCCL's own buffers, set "
+      "OFI_NCCL_DISABLE_SHORT_RECEIVE_CHECK=1."));
 }
 
 [[gnu::cold, gnu::noinline]] void Receiver::bad_group(int count) const {
@@ -335,10 +378,28 @@ void Receiver::read_own_memory(uint32_t rail, fabric::Client& client, void* subj
   operation.local = {to.data, to.bytes};
   operation.descriptor = to.handle->region->descriptors[rail];
   operation.remote = {from_region.remote_address(from), to.bytes, from_region.keys[rail]};
+  own_reads_[rail] = {own_reads_[rail].open + 1, worker_.now_ms()};
   endpoint.submit(operation, endpoint.loopback());
 }
 
+// The peer answers its probes meanwhile, so nothing else would end this wait. Our own NIC cannot be
+// merely paused, so a timeout of 0 does not apply.
+void Receiver::check_own_nic() {
+  const int64_t chosen_s = worker_.settings().peer_timeout_s;
+  const long timeout_s = chosen_s != 0 ? chosen_s : Settings{}.peer_timeout_s;
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail) {
+    const OwnReads& reads = own_reads_[rail];
+    if (reads.open == 0 || worker_.now_ms() < reads.latest_at_ms + timeout_s * 1000) continue;
+    mark("own-read-lost");
+    fail(make_fault(
+        Status::system_error,
+        format("this host's NIC has not finished a flush or a copy to the GPU in %ld s", timeout_s),
+        "The NIC or its PCIe link has failed: see dmesg.", rail));
+  }
+}
+
 void Receiver::Flusher::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
+  receiver.own_read_ended(operation);
   uint64_t& flushed = receiver.flushed_[rail_of(operation)];
   flushed = std::max(flushed, rest_of(operation));
   --static_cast<Request*>(operation.subject)->pending;
@@ -350,6 +411,7 @@ void Receiver::Flusher::failed(const fabric::Operation& operation, const fabric:
 
 // The read needs nothing from the peer, so a fence can mend it even when the peer is lost.
 void Receiver::own_read_failed(const fabric::Operation& operation, const fabric::Failure& failure) {
+  own_read_ended(operation);
   if (!worker_.failover() || !session_.doom()) return Comm::failed(operation, failure);
   worker_.ask_for_fence();
 }
@@ -357,6 +419,7 @@ void Receiver::own_read_failed(const fabric::Operation& operation, const fabric:
 // A dead NIC cannot be read through. Closing its endpoint has waited for its writes instead.
 void Receiver::fenced() {
   flushed_ = placed_;
+  own_reads_ = {};
   for (Request* request = requests_; request && !fault_; request = request->next)
     if (request->direction == Direction::flush) request->pending = 0;
 }

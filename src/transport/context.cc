@@ -1,50 +1,21 @@
 #include "weft/transport/context.h"
 
-#include <algorithm>
-#include <tuple>
+#include <atomic>
 
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 #include "weft/transport/rdma/receiver.h"
 #include "weft/transport/rdma/sender.h"
+#include "weft/transport/registration.h"
 #include "weft/transport/sendrecv/comms.h"
+#include "weft/transport/setups.h"
 
 namespace weft::transport {
 namespace {
 
-// Connections that NCCL has begun, by the listener that they call. A retry may come on any thread.
-struct Attempts {
-  using Key = std::tuple<const Device*, uint64_t, uint32_t>;
-  struct Attempt {
-    Sender* sender;
-    const Context* context;
-  };
-
-  std::mutex mutex;
-  std::map<Key, Attempt> pending;
-
-  // The caller has it to itself until it puts it back.
-  Sender* take(const Key& key) {
-    const std::lock_guard lock(mutex);
-    const auto node = pending.extract(key);
-    return node ? node.mapped().sender : nullptr;
-  }
-  bool put(const Key& key, Attempt attempt) {
-    const std::lock_guard lock(mutex);
-    return pending.emplace(key, attempt).second;
-  }
-  Sender* take_any_of(const Context* context) {
-    const std::lock_guard lock(mutex);
-    const auto found = std::find_if(pending.begin(), pending.end(), [&](const auto& entry) {
-      return entry.second.context == context;
-    });
-    return found == pending.end() ? nullptr : pending.extract(found).mapped().sender;
-  }
-};
-
-Attempts& attempts() {
-  static auto& instance = *new Attempts;  // other threads may outlive static destructors
-  return instance;
-}
+// With PXN, NCCL before 2.27 polls several handles for one shared comm, and an error from a loser
+// ends the job. The winner's answer left before the loser's rejection, so this is ample.
+constexpr uint64_t kLoserPatienceMs = 10'000;
 
 const char* name_of(Protocol protocol) { return protocol == Protocol::rdma ? "RDMA" : "SENDRECV"; }
 
@@ -55,12 +26,14 @@ void check_compatible(const Configuration& ours, const wire::Handle& peer) {
         format("%s cannot connect to %s (pid %u): %s. Give every rank the same %s.",
                ours.host.c_str(), peer.host.c_str(), peer.pid, difference.c_str(), setting));
   };
+  if (peer.fabric != wire::fabric_code(ours.fabric_name))
+    refuse(format("the peer runs on %s, and this process on %s",
+                  wire::fabric_name(peer.fabric).c_str(), ours.fabric_name.c_str()),
+           "libfabric release, FI_PROVIDER and OFI_NCCL_PROTOCOL");
   if (peer.protocol != ours.capabilities().protocol)
     refuse(format("the peer uses the %s protocol, and this process %s", name_of(peer.protocol),
                   name_of(ours.capabilities().protocol)),
            "OFI_NCCL_PROTOCOL");
-  if (peer.fabric != ours.fabric_hash)
-    refuse("the peer's provider is not " + ours.fabric.provider, "libfabric and FI_PROVIDER");
   if (peer.failover != ours.failover())
     refuse("only one of the two has rail failover on", "OFI_NCCL_RAIL_FAILOVER");
 }
@@ -75,24 +48,16 @@ void check_running(const Worker& worker, const char* operation) {
 
 template <class Base, class Rdma, class Sendrecv, class Argument>
 Base* add_comm(const std::shared_ptr<Worker>& worker, Session& session, const Argument& argument,
-               memory::Use use) {
+               Habits habits) {
   std::unique_ptr<Base> comm;
   if (worker->capabilities().protocol == Protocol::rdma)
-    comm = std::make_unique<Rdma>(*worker, session, argument, use);
+    comm = std::make_unique<Rdma>(*worker, session, argument, habits);
   else
-    comm = std::make_unique<Sendrecv>(*worker, session, argument, use);
+    comm = std::make_unique<Sendrecv>(*worker, session, argument, habits);
   Base* result = comm.get();
   session.adopt(std::move(comm));
   result->keeps_worker = worker;
   return result;
-}
-
-// NCCL frees the buffers next, without the peer's help. Called under the worker's lock.
-void abort_worker(Worker& worker) {
-  worker.shut_down(make_fault(
-      Status::system_error, "its endpoint was closed to abort another comm that shares it",
-      "A communicator's comms share endpoints, and so do communicators once a device has more "
-      "than OFI_NCCL_MAX_WORKERS of them."));
 }
 
 // The caller's request will not be accepted. Called under the worker's lock.
@@ -104,76 +69,9 @@ void turn_away(Listener& listener) {
   caller->send(wire::Reject{listener.request.comm});
 }
 
-}  // namespace
-
-// An abort during set-up leaves NCCL's listeners and attempts behind.
-Context::~Context() {
-  if (kind_ == Kind::thread) return;
-  while (Sender* sender = attempts().take_any_of(this)) close_comm(*sender);
-  for (const auto& weak : used_) {
-    const auto worker = weak.lock();
-    if (!worker) continue;
-    std::vector<Listener*> left;
-    std::unique_lock lock(worker->lock);
-    for (auto& [id, listener] : worker->listeners())
-      if (listener.owner == this) left.push_back(&listener);
-    lock.unlock();
-    for (Listener* listener : left) close_listener(*listener);
-  }
-}
-
-std::shared_ptr<Worker> Context::worker_for(Device& device) {
-  const std::lock_guard lock(mutex_);
-  Assignment& assignment = workers_[&device];
-  auto worker = assignment.worker.lock();
-  if (worker && !worker->is_shut_down()) return worker;
-  assignment.worker = worker = device.assign_worker();
-  if (kind_ == Kind::communicator) {
-    assignment.kept = worker;
-    std::erase_if(used_, [](const auto& weak) { return weak.expired(); });
-    used_.push_back(worker);
-  }
-  return worker;
-}
-
-Listener* Context::listen(Device& device, void* handle) {
-  const auto worker = worker_for(device);
-  const std::lock_guard lock(worker->lock);
-  check_running(*worker, "listen");
-  Listener& listener = worker->add_listener();
-  worker->handle_for(listener).encode(handle);
-  listener.owner = kind_ == Kind::communicator ? this : nullptr;
-  listener.worker = worker;
-  return &listener;
-}
-
-Sender* Context::connect(Device& device, const void* handle, memory::Use use, Status& status) {
-  const auto peer = wire::Handle::decode(handle);
-  const Attempts::Key key{&device, peer.worker, peer.listener};
-  Sender* sender = attempts().take(key);
-  if (!sender) {
-    check_compatible(device.configuration(), peer);
-    const auto worker = worker_for(device);
-    const std::lock_guard lock(worker->lock);
-    check_running(*worker, "connect");
-    Session& session = worker->session_to(peer);
-    sender = add_comm<Sender, rdma::Sender, sendrecv::Sender>(worker, session, peer.listener, use);
-    if (session.greeted()) sender->greeted();
-  }
-
-  {
-    const std::lock_guard lock(sender->worker().lock);
-    if (sender->poll_connection()) return sender;
-    status = sender->status(Direction::connect);
-  }
-  const Context* owner = kind_ == Kind::communicator ? this : nullptr;
-  if (status != Status::ok || !attempts().put(key, {sender, owner})) close_comm(*sender);
-  return nullptr;
-}
-
 // The call that answers a caller also returns its comm: before NCCL 2.27 several listeners race for
 // one shared comm, and a second answer could make the two ends choose different winners.
-Receiver* accept(Listener& listener, memory::Use use, Status& status) {
+Receiver* answer(Listener& listener, Habits habits, Status& status) {
   Worker& worker = *listener.worker;
   const std::lock_guard lock(worker.lock);
   worker.progress_everything();
@@ -181,7 +79,7 @@ Receiver* accept(Listener& listener, memory::Use use, Status& status) {
   if (Session* caller = listener.caller) {
     try {
       listener.accepted = add_comm<Receiver, rdma::Receiver, sendrecv::Receiver>(
-          listener.worker, *caller, listener.request, use);
+          listener.worker, *caller, listener.request, habits);
     } catch (...) {
       turn_away(listener);
       throw;
@@ -206,7 +104,8 @@ Receiver* accept(Listener& listener, memory::Use use, Status& status) {
   return nullptr;
 }
 
-void close_listener(Listener& listener) {
+void close_listener_object(void* object) {
+  Listener& listener = *static_cast<Listener*>(object);
   const auto worker = listener.worker;
   std::unique_lock lock(worker->lock);
   Receiver* unclaimed = listener.accepted;
@@ -216,46 +115,93 @@ void close_listener(Listener& listener) {
   if (unclaimed) close_comm(*unclaimed);
 }
 
-memory::Handle* register_memory(Comm& comm, const memory::Registration& request) {
-  Worker& worker = comm.worker();
-  if (request.cuda && !worker.capabilities().gpu_direct)
-    throw Error(Status::invalid_usage, "cannot register GPU memory: " +
-                                           worker.configuration().fabric.why_no_gpu_direct + ".");
-  if (request.dmabuf_fd >= 0 && !worker.capabilities().dmabuf)
-    throw Error(Status::invalid_usage, "cannot register a DMA-BUF: this device did not offer it.");
-  memory::Handle* handle = worker.cache().acquire(request, comm.use());
-  const std::lock_guard lock(worker.lock);
-  comm.add_handle(*handle);
-  return handle;
+void close_sender_object(void* object) { close_comm(*static_cast<Sender*>(object)); }
+
+setups::Key key_of(ListenerId id) { return {nullptr, static_cast<uint64_t>(id), 0}; }
+
+// Called under the worker's lock.
+bool may_be_a_loser(Sender& sender) {
+  if (!sender.habits().races_handles || !sender.was_turned_away()) return false;
+  mark("losing-handle");
+  const uint64_t now_ms = sender.worker().now_ms();
+  if (!sender.rejection_seen_at_ms) sender.rejection_seen_at_ms = now_ms;
+  return now_ms < *sender.rejection_seen_at_ms + kLoserPatienceMs &&
+         !sender.worker().is_shut_down();
 }
 
-void deregister_memory(memory::Handle& handle) {
-  Comm& comm = *static_cast<Comm*>(handle.owner);
-  Worker& worker = comm.worker();
-  if (handle.used_elsewhere.load(std::memory_order_relaxed)) {
-    for (const auto& other : worker.device().running_workers()) {
-      const std::lock_guard lock(other->lock);
-      bool in_use = false;
-      other->for_each_comm([&](const Comm& any) { in_use |= any.is_using(&handle); });
-      if (in_use) abort_worker(*other);
-    }
+}  // namespace
+
+Context::Context(Kind kind)
+    : life_(kind == Kind::communicator ? std::make_shared<char>() : nullptr) {}
+
+Context::~Context() {
+  if (life_) setups::close_those_of(life_);
+}
+
+std::shared_ptr<Worker> Context::worker_for(Device& device) {
+  const std::lock_guard lock(mutex_);
+  Assignment& assignment = workers_[&device];
+  auto worker = assignment.worker.lock();
+  if (worker && !worker->is_shut_down()) return worker;
+  assignment.worker = worker = device.assign_worker();
+  if (life_) assignment.kept = worker;
+  return worker;
+}
+
+ListenerId Context::listen(Device& device, void* handle) {
+  static std::atomic<uint64_t> listeners_made{0};
+  const auto worker = worker_for(device);
+  std::unique_lock lock(worker->lock);
+  check_running(*worker, "listen");
+  Listener& listener = worker->add_listener();
+  worker->handle_for(listener).encode(handle);
+  listener.worker = worker;
+  lock.unlock();
+  const ListenerId id{++listeners_made};
+  setups::put(key_of(id), {&listener, close_listener_object, life_});
+  return id;
+}
+
+// A retry may come on any thread.
+Sender* Context::connect(Device& device, const void* handle, Habits habits, Status& status) {
+  const auto peer = wire::Handle::decode(handle);
+  const setups::Key key{&device, peer.worker, peer.listener};
+  Sender* sender = nullptr;
+  if (const auto begun = setups::take(key)) {
+    sender = static_cast<Sender*>(begun->object);
+  } else {
+    check_compatible(device.configuration(), peer);
+    const auto worker = worker_for(device);
+    const std::lock_guard lock(worker->lock);
+    check_running(*worker, "connect");
+    Session& session = worker->session_to(peer);
+    sender =
+        add_comm<Sender, rdma::Sender, sendrecv::Sender>(worker, session, peer.listener, habits);
+    if (session.greeted()) sender->greeted();
   }
+
   {
-    const std::lock_guard lock(worker.lock);
-    if (comm.is_using(&handle)) abort_worker(worker);
-    comm.remove_handle(handle);
+    const std::lock_guard lock(sender->worker().lock);
+    if (sender->poll_connection()) return sender;
+    if (!may_be_a_loser(*sender)) status = sender->status(Direction::connect);
   }
-  worker.cache().release(&handle);
+  if (status != Status::ok || !setups::put(key, {sender, close_sender_object, life_}))
+    close_comm(*sender);
+  return nullptr;
 }
 
-void close_comm(Comm& comm) {
-  // Before 2.29.7, NCCL may close a comm that still has registrations.
-  while (memory::Handle* handle = comm.any_handle()) deregister_memory(*handle);
-  const std::shared_ptr<Worker> worker = std::move(comm.keeps_worker);
-  const std::lock_guard lock(worker->lock);
-  if (comm.is_using(nullptr)) abort_worker(*worker);
-  comm.close();
-  worker->progress_everything();
+Receiver* accept(ListenerId id, Habits habits, Status& status) {
+  auto setup = setups::take(key_of(id));
+  if (!setup)
+    throw Error(Status::invalid_usage,
+                "cannot accept: the listener is closed, or its communicator or thread has ended.");
+  const auto put_back = [&](setups::Setup* taken) { setups::put(key_of(id), *taken); };
+  const std::unique_ptr<setups::Setup, decltype(put_back)> borrowed(&*setup, put_back);
+  return answer(*static_cast<Listener*>(setup->object), habits, status);
+}
+
+void close_listener(ListenerId id) {
+  if (const auto setup = setups::take(key_of(id))) setup->close(setup->object);
 }
 
 }  // namespace weft::transport

@@ -1,8 +1,11 @@
 #include "weft/transport/device.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/log.h"
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 #include "weft/transport/rdma/stripes.h"
 #include "weft/transport/worker.h"
@@ -36,27 +39,6 @@ std::shared_ptr<memory::Cache> Domains::cache_for(fid_ep* endpoint) {
   return cache_;
 }
 
-uint32_t Domains::take_number() {
-  const std::lock_guard lock(mutex_);
-  if (free_numbers_.empty()) {
-    if (numbers_made_ == kMaxReceivers)
-      throw Error(
-          Status::invalid_usage,
-          format("cannot accept: the limit is %d receive comms on one device.", kMaxReceivers));
-    if (free_numbers_.capacity() <= numbers_made_)  // so that give_number cannot fail
-      free_numbers_.reserve(size_t{2} * numbers_made_ + 1);
-    return numbers_made_++;
-  }
-  const uint32_t number = free_numbers_.back();
-  free_numbers_.pop_back();
-  return number;
-}
-
-void Domains::give_number(uint32_t number) {
-  const std::lock_guard lock(mutex_);
-  free_numbers_.push_back(number);
-}
-
 std::vector<std::shared_ptr<Worker>> Device::running_workers() {
   std::vector<std::shared_ptr<Worker>> running;
   const std::lock_guard lock(mutex_);
@@ -67,18 +49,41 @@ std::vector<std::shared_ptr<Worker>> Device::running_workers() {
   return running;
 }
 
+// Some releases call CUDA from fi_domain.
+std::shared_ptr<Worker> Device::start_worker() {
+  std::shared_ptr<Worker> worker;
+  const auto start = [&] {
+    auto domains = configuration_.workers_share_domains() ? domains_.lock() : nullptr;
+    if (!domains) domains_ = domains = std::make_shared<Domains>(configuration_, plan_.rails);
+    worker = std::make_shared<Worker>(*this, std::move(domains));
+    worker->start();
+  };
+  if (configuration_.accelerator)
+    configuration_.accelerator->outside_capture(start);
+  else
+    start();
+  workers_.push_back(worker);
+  return worker;
+}
+
+// Providers do not agree on the error for a NIC that is out of queue pairs, so any will do.
 std::shared_ptr<Worker> Device::assign_worker() {
   const std::lock_guard lock(mutex_);
   const auto running = running_workers();
-  if (std::ssize(running) >= configuration_.settings.max_workers)
-    return running[turn_++ % running.size()];
-
-  auto domains = domains_.lock();
-  if (!domains) domains_ = domains = std::make_shared<Domains>(configuration_, plan_.rails);
-  auto worker = std::make_shared<Worker>(*this, std::move(domains));
-  worker->start();
-  workers_.push_back(worker);
-  return worker;
+  if (std::ssize(running) < configuration_.settings.max_workers) {
+    try {
+      return start_worker();
+    } catch (const Error& error) {
+      if (running.empty()) throw;
+      mark("worker-shared-for-want-of-endpoints");
+      if (!std::exchange(has_run_short_, true))
+        log::warn(format(
+            "A communicator gets no endpoints of its own on %s, and shares another's, so an abort "
+            "of one will fail both: %s",
+            plan_.name.c_str(), error.what()));
+    }
+  }
+  return running[turn_++ % running.size()];
 }
 
 }  // namespace weft::transport

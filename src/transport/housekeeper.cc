@@ -10,6 +10,8 @@
 #include <mutex>
 #include <vector>
 
+#include "weft/base/log.h"
+#include "weft/transport/setups.h"
 #include "weft/transport/worker.h"
 
 namespace weft::transport::housekeeper {
@@ -20,6 +22,7 @@ constexpr useconds_t kPeriodUs = 100'000;
 // Never destroyed: the thread outlives static destructors.
 struct State {
   const pid_t process = getpid();
+  std::mutex round;  // held while the thread is awake, and taken before the next
   std::mutex mutex;
   std::vector<Worker*> workers;
   bool running = false;
@@ -35,13 +38,21 @@ State& state() {
   return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
 }
 
+void close_abandoned_setups() try {
+  setups::close_abandoned();
+} catch (const std::exception& error) {
+  log::warn(std::string("cannot close an abandoned listener or connect: ") + error.what());
+}
+
 void* run(void* argument) {
   State& shared = *static_cast<State*>(argument);
   pthread_setname_np(pthread_self(), "weft-keeper");
   for (;;) {
     usleep(kPeriodUs);
-    const std::lock_guard lock(shared.mutex);
+    const std::lock_guard awake(shared.round);
     if (shared.exiting) return nullptr;
+    close_abandoned_setups();
+    const std::lock_guard lock(shared.mutex);
     for (Worker* worker : shared.workers) worker->visit();
   }
 }
@@ -49,7 +60,7 @@ void* run(void* argument) {
 // Runs before libfabric's destructor unloads the providers.
 void stop() {
   State& shared = state();
-  const std::lock_guard lock(shared.mutex);
+  const std::lock_guard lock(shared.round);
   shared.exiting = true;
 }
 

@@ -58,6 +58,8 @@ void Session::lose_peer(uint32_t rail, const std::string& cause) {
 }
 
 SharedFault Session::network_fault(uint32_t rail, const std::string& cause) const {
+  if (std::string obstacle = fabric::local_obstacle(); !obstacle.empty())
+    return make_fault(Status::system_error, cause, std::move(obstacle), rail);
   if (!greeted_)
     return make_fault(Status::remote_error, cause, worker_.capabilities().unreachable_remedy, rail);
   std::string remedy =
@@ -70,7 +72,11 @@ SharedFault Session::network_fault(uint32_t rail, const std::string& cause) cons
 void Session::tick() {
   const uint64_t now_ms = worker_.now_ms();
   uint64_t waiting_since_ms = failover_ && !outbox_.empty() ? outbox_moved_at_ms_ : now_ms;
-  for_each_comm([&](Comm& comm) { waiting_since_ms = std::min(waiting_since_ms, comm.tick()); });
+  size_t closed_comms = 0;
+  for_each_comm([&](Comm& comm) {
+    waiting_since_ms = std::min(waiting_since_ms, comm.tick());
+    closed_comms += comm.is_closed();
+  });
   if (doom_) {
     if (now_ms >= doomed_at_ms_ + kLandingMs) cancel_waiting();
     return;
@@ -93,7 +99,9 @@ void Session::tick() {
 
   give_up_on_refusals();
   if (stalled) check_silence();
-  if (comms_.empty() && waiting_listeners == 0) watch_empty_session();
+  const bool in_use = closed_comms < comms_.size() || waiting_listeners > 0;
+  if (in_use) in_use_at_ms_ = now_ms;
+  if (!in_use || (closed_comms != 0 && !stalled)) watch_unused();
   if (doom_) return;
   if (failover_) repeat_messages();
   if (now_ms < round_at_ms_ + round_ms()) return;
@@ -146,14 +154,16 @@ void Session::check_silence() {
   }
 }
 
-// If the peer died without a word, nothing else would free this end.
-void Session::watch_empty_session() {
+// If the peer died without a word, nothing else would free this end, or its closed comms.
+void Session::watch_unused() {
   const uint64_t now_ms = worker_.now_ms();
   const auto unreachable = [](const Link& link) { return link.control_failed; };
-  if (failover_ && rails_ != 0 && std::all_of(links_.begin(), links_.begin() + rails_, unreachable))
+  if (failover_ && rails_ != 0 && in_use_at_ms_ != now_ms &&
+      std::all_of(links_.begin(), links_.begin() + rails_, unreachable))
     return lose_peer(0, last_error_);
   const uint64_t timeout_ms = worker_.settings().peer_timeout_s * 1000;
-  if (timeout_ms != 0 && now_ms >= message_at_ms_ + kEmptyLifeMs + timeout_ms)
+  if (timeout_ms != 0 &&
+      now_ms >= std::max(message_at_ms_, in_use_at_ms_) + kEmptyLifeMs + timeout_ms)
     return condemn(network_fault(0, "no answer"));
   if (now_ms < std::max(message_at_ms_, round_at_ms_) + kEmptyProbeMs) return;
   round_at_ms_ = now_ms;

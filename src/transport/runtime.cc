@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "config.h"
-#include "weft/base/checksum.h"
 #include "weft/base/error.h"
 #include "weft/base/log.h"
 #include "weft/base/text.h"
@@ -78,13 +77,12 @@ Runtime::Runtime(Settings settings, bool tcp_allowed) {
   else
     discover();
 
-  // For sockets, the fabric's name is a subnet, in which peers may differ.
-  const bool sockets = fabric::traits_of(made.fabric.provider).sockets;
-  const std::string name = made.fabric.provider + (sockets ? "" : made.fabric.fabric);
-  made.fabric_hash = checksum(name.data(), name.size());
+  // Other providers name their fabric after a subnet, in which peers may differ.
+  made.fabric_name =
+      fabric::traits_of(made.fabric.provider).efa ? made.fabric.fabric : made.fabric.provider;
 
-  for (auto& plan : platform::plan_devices(made.settings, summarise(made.fabric)))
-    devices_.push_back(std::make_unique<Device>(made, std::move(plan)));
+  for (const auto& plan : platform::plan_devices(made.settings, summarise(made.fabric)))
+    devices_.push_back(std::make_unique<Device>(made, plan, platform::effective_terms(plan)));
   log_choices(made);
 }
 

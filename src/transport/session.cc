@@ -4,7 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 
+#include "weft/base/log.h"
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 #include "weft/transport/comm.h"
 #include "weft/transport/worker.h"
@@ -28,7 +31,8 @@ Session::Session(Worker& worker, uint64_t key)
       key_(key),
       failover_(worker.failover()),
       heard_at_ms_(worker.now_ms()),
-      message_at_ms_(worker.now_ms()) {
+      message_at_ms_(worker.now_ms()),
+      in_use_at_ms_(worker.now_ms()) {
   for (Link& link : links_) link.heard_at_ms = heard_at_ms_;
 }
 
@@ -77,9 +81,22 @@ void Session::dial(const wire::Handle& handle) {
   send_hello();
 }
 
+void Session::disown(const fabric::Address& caller, PortId port) {
+  try {
+    connect(path(port), port, caller, Lane::control_out);
+    probe(port, wire::Probe::stranger);
+    left_ = true;
+  } catch (const Error&) {
+    left_ = true;  // the caller's timeout will tell it
+  }
+}
+
 void Session::send_hello() {
   if (doom_ || rails_ == 0) return;
   wire::Hello hello{};
+  hello.from_worker = worker_.id();
+  hello.to_worker = peer_worker_;
+  hello.terms = worker_.device().terms();
   hello.generation = worker_.generation();
   hello.pid = getpid();
   hello.listener = first_listener_;
@@ -123,6 +140,11 @@ bool Session::has_posted_everything() const {
   return failover_ && outbox_.empty();
 }
 
+bool Session::has_room_for_message() const {
+  return links_[0].messages[failover_].path.outstanding <
+         std::min<size_t>(kMessagesInFlight, 2 * comms_.size());
+}
+
 void Session::transmit(wire::Message message, PortId port, uint64_t flags) {
   message.session = key_ ^ 1;
   message.acknowledged = inbox_.expected();
@@ -141,7 +163,8 @@ void Session::transmit(wire::Message message, PortId port, uint64_t flags) {
 void Session::probe(PortId port, wire::Probe::Role role, uint64_t flags) {
   const fabric::Path& way = path(port);
   if (way.endpoint && way.outstanding < kMessagesInFlight && !peer_left_ && !left_)
-    transmit(wire::Message::of(wire::Probe{role}), port, flags);
+    transmit(wire::Message::of(wire::Probe{role, peer_worker_, way.endpoint->address()}), port,
+             flags);
 }
 
 void Session::discarded(const fabric::Operation& operation) {
@@ -185,7 +208,11 @@ void Session::dispatch(const wire::Message& message, PortId port) {
     case Kind::gone: return on_gone(message.as<wire::Gone>());
     case Kind::probe:
       if (doom_) return;
-      if (message.as<wire::Probe>().role == wire::Probe::ping) {
+      if (message.as<wire::Probe>().role == wire::Probe::stranger) {
+        if (port.control_only ==
+            failover_)  // a fence, too, gives up the address of a data endpoint
+          condemn(network_fault(port.rail, "its endpoint has closed, and another has the address"));
+      } else if (message.as<wire::Probe>().role == wire::Probe::ping) {
         if (!path(port).endpoint && !port.control_only) links_[port.rail].owes_pong = true;
         probe(port, wire::Probe::pong);
       } else if (failover_ && !port.control_only) {
@@ -205,6 +232,7 @@ void Session::on_hello(const wire::Hello& hello) {
   if (first) {
     peer_host_ = wire::printable(hello.host.data(), hello.host.size());
     peer_pid_ = hello.pid;
+    if (!is_dialler(key_)) peer_worker_ = hello.from_worker;
     rails_ = std::min<uint32_t>(worker_.rails(), hello.rails);
   }
   if (failover_ && hello.generation > worker_.generation()) {
@@ -220,12 +248,37 @@ void Session::on_hello(const wire::Hello& hello) {
       // After a fence, the rail merely stays down.
     }
   }
-  if (first && !is_dialler(key_)) send_hello();
+  if (first && !is_dialler(key_))
+    send_hello();  // even if the terms differ, so that both can say how
+  try {
+    if (first) compare_terms(hello.terms);
+  } catch (const Error& error) {
+    return refuse_hello(hello, error);
+  }
   if (!failover_)
     up_ = (1 << rails_) - 1;
   else if (hello.generation == worker_.generation())
     resynchronise(hello);
   if (first) for_each_comm([](Comm& comm) { comm.greeted(); });
+}
+
+// NCCL itself never compares these.
+void Session::compare_terms(const platform::Terms& theirs) const {
+  const platform::Terms& ours = worker_.device().terms();
+  if (const std::string conflict = platform::conflict(ours, theirs); !conflict.empty()) {
+    mark("terms-conflict");
+    throw Error(
+        Status::invalid_usage,
+        "the ranks disagree, which would give wrong data or a hang: " + conflict +
+            ". Weft's defaults follow the instance type, so set these alike on every rank.");
+  }
+  static std::atomic<bool> warned{false};
+  const std::string difference = platform::latency_difference(ours, theirs);
+  if (!difference.empty() && !warned.exchange(true))
+    log::warn(format(
+        "This process and %s (pid %u) disagree: %s. Their NCCLs may choose different algorithms, "
+        "and hang. Give every rank the same OFI_NCCL_NET_LATENCY.",
+        peer_host_.c_str(), peer_pid_, difference.c_str()));
 }
 
 void Session::connect_rail(uint32_t rail, const wire::Hello& hello) {
@@ -300,7 +353,7 @@ void Session::free_later(const Comm& comm) {
 
 bool Session::collect() {
   for (const uint32_t number : finished_) comms_.erase(number);
-  if (!finished_.empty()) message_at_ms_ = worker_.now_ms();  // an empty session's watch starts now
+  if (!finished_.empty()) message_at_ms_ = worker_.now_ms();  // the next probe can wait
   finished_.clear();
   if (!comms_.empty() || waiting_listeners > 0 || takes_new_comms()) return false;
   if (doom_) cancel_waiting();

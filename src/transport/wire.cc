@@ -28,6 +28,9 @@ static_assert(sizeof(PackedHandle) == Handle::kSize);
 constexpr uint8_t kFailoverBit = 0x80;
 constexpr size_t kRoomForHost = 24;
 
+constexpr std::array<std::string_view, 8> kFabrics{"efa", "efa-direct",  "cxi", "verbs;ofi_rxm",
+                                                   "tcp", "tcp;ofi_rxm", "net", "shm"};
+
 uint32_t check_of(const PackedHandle& packed) {
   return checksum(&packed, offsetof(PackedHandle, check));
 }
@@ -76,6 +79,7 @@ size_t body_size(Kind kind) {
     case Kind::gone: return sizeof(Gone);
     case Kind::report: return sizeof(Report);
     case Kind::settled: return sizeof(Settled);
+    case Kind::leave: return sizeof(Leave);
     case Kind::probe: return sizeof(Probe);
     case Kind::credit: return sizeof(Credit);
   }
@@ -87,6 +91,8 @@ bool in_range(const Message& message) {
     const auto settled = message.as<Settled>();
     return settled.count <= settled.writes.size();
   }
+  if (message.kind == Kind::leave) return message.as<Leave>().slot < kMaxSends;
+  if (message.kind == Kind::probe) return message.as<Probe>().reply_to.well_formed();
   if (message.kind != Kind::hello) return true;
   const auto hello = message.as<Hello>();
   const auto well_formed = [](const fabric::Address& address) { return address.well_formed(); };
@@ -101,6 +107,16 @@ uint64_t check_of(const Message& message) {
 }
 
 }  // namespace
+
+uint8_t fabric_code(const std::string& name) {
+  const auto* known = std::ranges::find(kFabrics, name);
+  return known != kFabrics.end() ? known - kFabrics.begin()
+                                 : checksum(name.data(), name.size()) | 0x80;
+}
+
+std::string fabric_name(uint8_t code) {
+  return std::string(code < kFabrics.size() ? kFabrics[code] : "another provider");
+}
 
 std::string printable(const char* text, size_t capacity) {
   std::string result(text, strnlen(text, capacity));

@@ -4,11 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
-#include <random>
 #include <utility>
 
 #include "weft/base/clock.h"
+#include "weft/base/log.h"
+#include "weft/base/mark.h"
+#include "weft/base/random.h"
+#include "weft/base/text.h"
 #include "weft/transport/comm.h"
 #include "weft/transport/housekeeper.h"
 #include "weft/transport/rdma/format.h"
@@ -23,9 +27,9 @@ constexpr uint64_t kLongestTickMs = 1000;  // a longer gap means that we were pa
 constexpr uint64_t kRecoveryMs = 1000;
 constexpr int kDrainPolls = 512;  // enough to empty a completion queue
 
-uint64_t random_id() {
-  std::random_device entropy("/dev/urandom");
-  return uint64_t{entropy()} << 32 | entropy();
+uint32_t receive_budget(const fabric::QueueBudget& budget, Protocol protocol) {
+  return protocol == Protocol::rdma ? budget.granted_writes
+                                    : budget.lanes[static_cast<size_t>(fabric::Lane::data_in)];
 }
 
 }  // namespace
@@ -40,12 +44,13 @@ Arenas::Arenas(memory::Registrar& registrar, const Settings& settings)
              8) {}
 
 Worker::Worker(Device& device, std::shared_ptr<Domains> domains)
-    : grants_left(domains->budget().granted_writes),
+    : receives(receive_budget(domains->budget(), device.configuration().capabilities().protocol)),
       eager_left(domains->budget().eager_writes),
       early_sends_left(domains->budget().early_sends),
       device_(device),
       domains_(std::move(domains)),
-      id_(random_id()),
+      id_(random_bits()),
+      scramble_(device.numbers().scramble()),
       failover_(device.configuration().failover()),
       clock_at_tick_ms_(monotonic_ms()),
       clock_at_look_ms_(clock_at_tick_ms_) {}
@@ -59,7 +64,7 @@ void Worker::start() {
     for (auto& port : *ports) port->endpoint().open();
   cache_ = domains_->cache_for(data_ports_[0]->endpoint().raw());
   arenas_.emplace(cache_->registrar(), settings());
-  arenas_->control_out.give(arenas_->control_out.take());  // so that registration fails here
+  arenas_->control_out.reserve(1);  // so that registration fails here
   for (Ports* ports : {&data_ports_, &control_ports_})
     for (auto& port : *ports) port->post_receives();
   if (settings().stats) publisher_ = stats::Publisher::open(device_.plan().name);
@@ -92,11 +97,24 @@ void Worker::shut_down(const SharedFault& fault) noexcept {
   if (shut_down_.exchange(true)) return;
   fault_ = fault;
   deferred_ = nullptr;
-  if (cache_ && capabilities().regions_bind_to_endpoint) cache_->registrar().revoke_all();
+  if (!capabilities().regions_bind_to_endpoint)
+    retire_keys_in_use();
+  else if (cache_)
+    cache_->registrar().revoke_all();
   for (Ports* ports : {&data_ports_, &control_ports_})
     for (auto& port : *ports) port->endpoint().close();
   publisher_.reset();
   if (fault) for_each_comm([&](Comm& comm) { comm.fail(fault); });
+}
+
+// A peer that has not heard may go on to use them, when a new endpoint has this one's address.
+void Worker::retire_keys_in_use() {
+  for_each_comm([&](const Comm& comm) {
+    comm.for_each_handle_in_use([&](const memory::Handle& handle) {
+      for (uint32_t rail = 0; rail < rails(); ++rail)
+        domains_->rails()[rail]->retire_key(fi_mr_key(handle.region->registrations[rail].get()));
+    });
+  });
 }
 
 void Worker::ask_to_shut_down(SharedFault fault) {
@@ -148,7 +166,40 @@ void Worker::progress_everything() noexcept {
   poll(control_ports_);
   if (!(chores_ & kShutDown)) look_at_clock();
   if (chores_ & kShutDown) return shut_down(SharedFault(fault_));
+  if (chores_ & kRetry) retry();
   if (chores_ & kCollect) collect();
+}
+
+void Worker::retry_later(Comm& comm) {
+  if (!std::exchange(comm.awaits_retry, true)) to_retry_.push_back(&comm);
+  chores_ |= kRetry;
+}
+
+void Worker::retry() {
+  chores_ &= ~kRetry;
+  retrying_.swap(to_retry_);
+  for (Comm* comm : retrying_) {
+    comm->awaits_retry = false;
+    comm->retry();
+  }
+  retrying_.clear();
+}
+
+void Worker::forget(Comm& comm) {
+  send_deferred();
+  if (std::exchange(comm.awaits_retry, false)) std::erase(to_retry_, &comm);
+}
+
+[[gnu::cold]] void Worker::note_receives_used_up() {
+  if (std::exchange(receives_were_used_up_, true)) return;
+  mark("receive-budget-used-up");
+  log::warn(format(
+      "Waiting receives have used up the budget of %u that a communicator has on %s. Further ones "
+      "work, but each takes one more round trip. Raise OFI_NCCL_CQ_SIZE%s.",
+      receive_budget(domains_->budget(), capabilities().protocol), device_.plan().name.c_str(),
+      capabilities().protocol == Protocol::rdma
+          ? ""
+          : ", and the provider's receive queue (FI_EFA_RX_SIZE or FI_CXI_DEFAULT_RX_SIZE)"));
 }
 
 void Worker::defer(Comm& comm) {
@@ -201,7 +252,10 @@ void Worker::tick() {
     }
   }
   for (Ports* ports : {&data_ports_, &control_ports_})
-    for (auto& port : *ports) port->post_receives();
+    for (auto& port : *ports) {
+      port->endpoint().read_events();
+      port->post_receives();
+    }
   for (auto& [key, session] : sessions_) session->tick();
   ask_to_collect();
   if (publisher_) publish();
@@ -259,13 +313,27 @@ void Worker::deliver(const wire::Message& message, PortId port) {
   if (failover_ && !port.control_only && wire::is_sequenced(message.kind)) return;
   auto known = sessions_.find(message.session);
   if (known == sessions_.end()) {
+    if (message.kind == wire::Kind::probe) {
+      const auto probe = message.as<wire::Probe>();
+      if (probe.role == wire::Probe::ping && probe.to_worker != id_)
+        meet_stranger(message, probe.reply_to, port);
+    }
     if (message.kind != wire::Kind::hello || message.sequence != wire::kFirstSequence ||
-        Session::is_dialler(message.session))
+        Session::is_dialler(message.session) || message.as<wire::Hello>().to_worker != id_)
       return;
     known =
         sessions_.emplace(message.session, std::make_unique<Session>(*this, message.session)).first;
   }
   known->second->receive(message, port);
+}
+
+// The caller wants a worker that had this address before, and no error will tell it otherwise.
+void Worker::meet_stranger(const wire::Message& message, const fabric::Address& address,
+                           PortId port) {
+  mark("called-for-an-earlier-worker");
+  auto& session = sessions_[message.session] = std::make_unique<Session>(*this, message.session);
+  ask_to_collect();
+  session->disown(address, port);
 }
 
 void Worker::collect() {
@@ -296,7 +364,7 @@ wire::Handle Worker::handle_for(const Listener& listener) {
   wire::Handle handle;
   handle.protocol = capabilities().protocol;
   handle.failover = failover_;
-  handle.fabric = configuration().fabric_hash;
+  handle.fabric = wire::fabric_code(configuration().fabric_name);
   handle.worker = id_;
   handle.listener = listener.id;
   handle.pid = getpid();
@@ -307,14 +375,19 @@ wire::Handle Worker::handle_for(const Listener& listener) {
 }
 
 void Worker::set_receiver(uint32_t number, Receiver* receiver) {
+  number ^= scramble_;
   if (number >= receivers_.size()) receivers_.resize(number + 1);
   receivers_[number] = receiver;
 }
 
-// Enough for what NCCL keeps outstanding, so that its traffic never grows a pool.
+// Enough for what NCCL keeps outstanding, so that its traffic never grows a pool or registers.
 void Worker::reserve_for_comms(int change) {
   constexpr size_t kNcclSteps = 8;
+  constexpr size_t kMessagesForEach = 3, kMessagesForAll = 64;
   if (change > 0) {
+    arenas_->control_out.reserve(kMessagesForAll +
+                                 (comms_ + 1) * kMessagesForEach * (failover_ ? rails() : 1));
+    for (auto* list : {&to_retry_, &retrying_}) list->reserve(std::bit_ceil(comms_ + 1));
     requests.reserve(kMaxSends + (comms_ + 1) * kNcclSteps);
     for (auto& port : data_ports_) port->endpoint().reserve(kMaxSends + (comms_ + 1) * kNcclSteps);
   }

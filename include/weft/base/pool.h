@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,7 +12,8 @@ namespace weft {
 template <class T>
 class Pool {
  public:
-  Pool() { grow(); }
+  // `made` sees each object once, with the number by which at() finds it.
+  explicit Pool(std::function<void(T&, size_t)> made = {}) : made_(std::move(made)) { grow(); }
 
   T* take() {
     if (!free_) [[unlikely]]
@@ -27,8 +29,11 @@ class Pool {
   }
 
   void reserve(size_t count) {
-    while (chunks_.size() * kChunk < count) grow();
+    while (size() < count) grow();
   }
+
+  size_t size() const { return chunks_.size() * kChunk; }
+  T& at(size_t number) { return (*chunks_.at(number / kChunk))[number % kChunk]; }
 
   // Visits taken and free objects alike.
   template <class Visit>
@@ -42,9 +47,13 @@ class Pool {
 
   [[gnu::noinline]] void grow() {
     chunks_.push_back(std::make_unique<std::array<T, kChunk>>());
-    for (T& item : *chunks_.back()) give(&item);
+    for (size_t number = size() - kChunk; number < size(); ++number) {
+      if (made_) made_(at(number), number);
+      give(&at(number));
+    }
   }
 
+  const std::function<void(T&, size_t)> made_;
   T* free_ = nullptr;
   std::vector<std::unique_ptr<std::array<T, kChunk>>> chunks_;
 };

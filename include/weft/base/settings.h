@@ -22,6 +22,7 @@ struct Settings {
   std::string exclude_tcp_if = "lo,docker0";
   bool mr_cache_disable = false;
   bool disable_native_rdma_check = false;
+  bool disable_short_receive_check = false;
   bool disable_dmabuf = false;
   bool disable_gdr = false;
   bool rail_failover = false;

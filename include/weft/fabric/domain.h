@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "weft/fabric/defects.h"
 #include "weft/fabric/discovery.h"
 
 namespace weft::fabric {
@@ -19,10 +20,13 @@ struct Span {
 
 // In the order that lets the endpoint close first.
 struct EndpointParts {
+  Owned<fid_eq> events;  // only where the provider needs one
   Owned<fid_av> addresses;
   Owned<fid_cq> completions;
   Owned<fid_ep> endpoint;
 };
+
+Defects defects_of(const Nic& nic);
 
 // One opened NIC. Any thread may call it. The NIC and the capabilities must outlive it.
 class Domain {
@@ -32,6 +36,7 @@ class Domain {
   const std::string& name() const { return nic_.name; }
   const fi_info& info() const { return *nic_.info; }
   const Capabilities& capabilities() const { return capabilities_; }
+  const Defects& defects() const { return defects_; }
 
   // It is not yet enabled, so it still takes options. It is bound already, because rxm 1.17
   // crashes when it closes an endpoint without an address vector.
@@ -40,12 +45,19 @@ class Domain {
   // `endpoint` matters only where regions bind to one.
   Owned<fid_mr> register_memory(const Span& span, uint64_t access, fid_ep* endpoint);
 
+  // A peer that missed an abort may still use this key, so no later region of this process
+  // gets it.
+  void retire_key(uint64_t key) const;
+
  private:
+  Owned<fid_mr> open_region(fi_mr_attr& attributes, uint64_t flags);
+
   const Nic& nic_;
   const Capabilities& capabilities_;
+  const Defects defects_;
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;
-  std::atomic<uint32_t> next_key_{UINT32_MAX - 100};  // so that every test crosses the wrap
+  std::atomic<uint32_t> next_key_;  // starts anywhere, to miss the keys of an earlier life
 };
 
 }  // namespace weft::fabric

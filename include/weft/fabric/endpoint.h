@@ -7,11 +7,10 @@
 #include <rdma/fi_tagged.h>
 
 #include <array>
-#include <map>
+#include <optional>
 
 #include "weft/base/pool.h"
-#include "weft/fabric/address.h"
-#include "weft/fabric/domain.h"
+#include "weft/fabric/address_book.h"
 #include "weft/fabric/operation.h"
 
 namespace weft::fabric {
@@ -44,8 +43,8 @@ class Endpoint {
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
 
-  // Each opening has a new address. After close(), nothing reads or writes memory through this
-  // endpoint, and paths connected to it must be reset.
+  // An opening may get the address of any endpoint that has closed. After close(), nothing reads or
+  // writes memory through this endpoint, and paths connected to it must be reset.
   void open();
   void close();
   bool is_open() const { return raw() != nullptr; }
@@ -74,7 +73,7 @@ class Endpoint {
     operation.path = &path;
     ++path.outstanding;
     unfinished_bytes_ += operation.local.iov_len;
-    if (path.first_waiting || !try_post(verb, operation, path, 0)) [[unlikely]]
+    if (path.first_waiting || !try_post(verb, operation, path)) [[unlikely]]
       hold(operation);
   }
 
@@ -83,6 +82,8 @@ class Endpoint {
 
   // Returns whether anything happened.
   bool poll();
+  // Errors that come outside the completion queue. They are rare, so this need not run often.
+  void read_events();
 
   void reserve(size_t operations) { operations_.reserve(operations); }
 
@@ -95,20 +96,16 @@ class Endpoint {
   uint32_t posted(Lane lane) const { return budget_.lanes[index(lane)] - room_[index(lane)]; }
 
  private:
-  struct Destination {
-    fi_addr_t address;
-    uint32_t paths;
-  };
-
   static constexpr ssize_t kBatch = 32;  // completions in one read
 
   static size_t index(Lane lane) { return static_cast<size_t>(lane); }
 
-  // False means "try again". The verb is an argument so that a constant one folds away.
-  [[gnu::always_inline]] bool try_post(Verb verb, Operation& operation, Path& path, uint64_t more) {
+  // False means "try again". The verb is an argument so that a constant one folds away. FI_MORE is
+  // never used: if the next post is refused, CXI and older EFA releases leave the first one unsent.
+  [[gnu::always_inline]] bool try_post(Verb verb, Operation& operation, Path& path) {
     uint32_t& room = room_[index(path.lane)];
     if (room == 0) return false;
-    const ssize_t result = post(verb, operation, path.address, operation.flags | more);
+    const ssize_t result = post(verb, operation, path.address, operation.flags);
     if (result != 0) [[unlikely]]
       return note_refusal(operation, result);
     --room;
@@ -124,7 +121,7 @@ class Endpoint {
                                  : fi_readmsg(raw(), &op.rma, flags);
     }
     if (verb == Verb::send || verb == Verb::receive) {
-      const fi_msg msg{&op.local, &op.descriptor, 1, to, &op, 0};
+      const fi_msg msg{&op.local, &op.descriptor, 1, to, op.name(), 0};
       return verb == Verb::send ? fi_sendmsg(raw(), &msg, flags) : fi_recvmsg(raw(), &msg, flags);
     }
     if (verb == Verb::write_notice) return post_notice(op, to);
@@ -135,7 +132,9 @@ class Endpoint {
 
   ssize_t post_notice(Operation& operation, fi_addr_t to);
   void notify(Operation& operation);
-  void data_arrived(const fi_cq_data_entry& entry);
+  Operation* claim(void* name);
+  void complete_with_care(const fi_cq_data_entry& entry);
+  void abandon_receives();
   bool note_refusal(Operation& operation, ssize_t result);
   void hold(Operation& operation);
   void reject(Operation& operation, int error);
@@ -152,13 +151,15 @@ class Endpoint {
   const QueueBudget& budget_;
   Observer& observer_;
   const bool writes_consume_receives_;
+  const bool uses_tickets_;
+  const uint64_t flags_needing_care_;  // of a completion
 
   Pool<Operation> operations_;  // outlives the endpoint, which writes into their contexts
   EndpointParts parts_;
   decltype(fi_ops_rma::writemsg) write_ = nullptr;  // the provider's, unless writes are split
   Address address_;
-  std::map<Address, Destination> destinations_;
-  std::map<fi_addr_t, Address> names_;
+  std::optional<AddressBook> destinations_;
+  std::optional<KeptFromChildren> sockets_;
 
   Path loopback_, data_in_, control_in_;
   Path* blocked_ = nullptr;

@@ -53,7 +53,11 @@ struct Operation {
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
 
-  fi_context2 context;  // first, so that a completion's context is the operation
+  // What the provider hands back: the operation's address, or else a Ticket.
+  void* name() const { return rma.context; }
+  void rename(void* name) { rma.context = tagged.context = name; }
+
+  fi_context2 context;  // first, so that the operation's address is this one's
   iovec local;
   void* descriptor;
   fi_rma_iov remote;
@@ -70,6 +74,19 @@ struct Operation {
   Path* path = nullptr;  // null while the operation is free
   Operation* next;
   int error;  // of a post that failed
+};
+
+// Where a provider may report an operation that has ended, its address will not do as its name: by
+// then it may be somebody else's transfer. A ticket names one use of it.
+struct Ticket {
+  static constexpr uint64_t kNextUse = uint64_t{1} << 24;
+
+  static void* first(size_t number) { return reinterpret_cast<void*>(number + kNextUse); }
+  static void* after(void* ticket) {
+    const uint64_t next = reinterpret_cast<uint64_t>(ticket) + kNextUse;
+    return next < kNextUse ? first(next) : reinterpret_cast<void*>(next);  // null is no name
+  }
+  static size_t number(void* ticket) { return reinterpret_cast<uint64_t>(ticket) % kNextUse; }
 };
 
 // Each lane has its own share of the completion queue, so that data cannot starve control.

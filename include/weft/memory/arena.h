@@ -1,6 +1,7 @@
 // Registered host memory for the plugin's own use.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -34,21 +35,33 @@ struct Block {
   const Region* region = nullptr;
 };
 
-// Equal blocks, many to a registration. They stay registered until the arena goes, so a peer's late
-// write never meets a dead key. Used under its worker's lock.
+// Equal blocks, many to a registration. Used under its worker's lock.
 class Arena {
  public:
   Arena(Registrar& registrar, Use use, size_t block_size, size_t blocks_per_slab);
 
+  void reserve(size_t blocks);  // so that this many can be out without a registration
   Block take();
   void give(Block block) { free_.push_back(block); }  // never allocates
 
+  // For a block that a peer may still write to: nobody gets it again.
+  void retire(Block block);
+  // Frees a slab that has retired blocks, if all its others are back.
+  void drop_if_spent(const Region* region);
+
  private:
+  struct Stock {
+    Slab slab;
+    size_t retired = 0;
+  };
+
+  void add_slab();
+
   Registrar& registrar_;
   const Use use_;
   const size_t block_size_;
   const size_t blocks_per_slab_;
-  std::vector<Slab> slabs_;
+  std::map<const Region*, Stock> slabs_;
   std::vector<Block> free_;
 };
 
@@ -58,10 +71,13 @@ class Lease : public Block {
   explicit Lease(Arena& arena) : Block(arena.take()), arena_(arena) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
-  ~Lease() { arena_.give({data, region}); }
+  ~Lease();
+
+  void retire_afterwards() { retires_ = true; }
 
  private:
   Arena& arena_;
+  bool retires_ = false;
 };
 
 }  // namespace weft::memory

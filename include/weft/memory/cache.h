@@ -60,6 +60,7 @@ struct Handle {
 
   // For the comm that it was registered on.
   void* owner = nullptr;
+  enum class Kind : uint8_t { other, staging, users } kind = Kind::other;
   Handle* previous_of_owner = nullptr;
   Handle* next_of_owner = nullptr;
   mutable std::atomic<bool> used_elsewhere{false};

@@ -8,15 +8,20 @@ namespace weft::nccl {
 // The network's name: "Libfabric", or whichever of our other names NCCL_NET asks for.
 const char* network_name();
 
-// Set-up, in setup.cc. A null context stands for the calling thread.
+// Set-up, in setup.cc. A null or finalized context stands for the calling thread.
+
+struct Caller {
+  int version;    // of the table
+  bool loopback;  // the pair only holds registrations
+};
 
 Result init(void** context, Logger logger, Profiler profiler) noexcept;
 Result finalize(void* context) noexcept;
 Result devices(int* count) noexcept;
 Result get_properties(int device, PropertiesV12* properties) noexcept;
 Result listen(void* context, int device, void* handle, void** listener) noexcept;
-Result connect(void* context, int device, void* handle, void** comm, bool loopback) noexcept;
-Result accept(void* listener, void** comm, bool loopback) noexcept;
+Result connect(void* context, int device, void* handle, void** comm, Caller caller) noexcept;
+Result accept(void* listener, void** comm, Caller caller) noexcept;
 Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t offset, int fd,
                      void** mhandle) noexcept;
 Result dereg_mr(void* comm, void* mhandle) noexcept;
@@ -40,6 +45,6 @@ Result iflush(void* comm, int count, void** data, int* sizes, void** mhandles,
 Result test(void* request, int* done, int* sizes) noexcept;
 
 // Logs the exception being handled, and gives its result code.
-Result report_exception() noexcept;
+Result report_exception(bool may_abort = true) noexcept;
 
 }  // namespace weft::nccl

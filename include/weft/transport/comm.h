@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "weft/transport/staging.h"
 #include "weft/transport/worker.h"
 
 namespace weft::transport {
@@ -16,18 +17,26 @@ struct Wait {
   uint32_t requests;       // unfinished, in all
 };
 
+// What NCCL will do with a comm, as far as its calls and its ABI version tell.
+struct Habits {
+  memory::Use use;
+  bool reads_sizes = false;    // before version 9 it goes by what test reports, so we may truncate
+  bool races_handles = false;  // before version 11 it may try several handles for one comm
+};
+
 // One end of a connection. Its session owns it, and keeps it after NCCL has closed it until the
-// other end has closed too: till then the peer may still write to its memory and use its number.
-// Used under its worker's lock.
+// other end has closed too or is lost: till then the peer may write to its memory and use its
+// number. Used under its worker's lock.
 class Comm : protected fabric::Client {
  public:
-  Comm(Worker& worker, Session& session, uint32_t number, memory::Use use);
+  Comm(Worker& worker, Session& session, uint32_t number, Habits habits);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   virtual ~Comm();
 
-  Worker& worker() const { return worker_; }  // needs no lock
-  memory::Use use() const { return use_; }    // nor does this
+  Worker& worker() const { return worker_; }       // needs no lock
+  memory::Use use() const { return habits_.use; }  // nor does this
+  Habits habits() const { return habits_; }
   Protocol protocol() const { return protocol_; }
   Session& session() const { return session_; }
   uint32_t number() const { return number_; }
@@ -47,11 +56,18 @@ class Comm : protected fabric::Client {
   // Ok unless the comm has failed. Logs the fault if nobody has.
   Status status(Direction operation) { return fault_ ? report(operation) : Status::ok; }
 
-  void add_handle(memory::Handle& handle);
+  void add_handle(memory::Handle& handle, size_t bytes);
   void remove_handle(memory::Handle& handle);
   memory::Handle* any_handle() const { return handles_; }
   bool is_using(const memory::Handle* handle) const;  // null asks about any
+  template <class Visit>
+  void for_each_handle_in_use(Visit visit) const {
+    for (const Request* request = requests_; request; request = request->next)
+      for (uint32_t i = 0; i < request->count && request->pending != 0; ++i)
+        visit(*request->handles[i]);
+  }
   void close();
+  bool is_closed() const { return closed_; }
 
   std::shared_ptr<Worker> keeps_worker;  // while NCCL holds the comm
 
@@ -63,7 +79,6 @@ class Comm : protected fabric::Client {
   void fail(const SharedFault& fault) noexcept;
   void condemn(const SharedFault& fault);  // fails it if it is still waiting after the grace
   uint64_t tick();                         // returns since when it has waited, or else the time
-  virtual bool is_finished() const { return closed_ && peer_closed_; }
 
   virtual void fenced() {}  // every operation on the data endpoints is gone
   virtual void resume() {}  // the first rail is up
@@ -71,6 +86,8 @@ class Comm : protected fabric::Client {
   virtual void send_deferred() {}
   bool is_deferred = false;
   Comm* next_deferred = nullptr;
+  virtual void retry() {}
+  bool awaits_retry = false;
 
   std::optional<Wait> longest_wait() const;
   virtual stats::Missing missing(const Wait& wait) const = 0;
@@ -102,22 +119,18 @@ class Comm : protected fabric::Client {
     return {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle};
   }
 
-  // The flags for an operation that carries this many of NCCL's bytes.
-  uint64_t completion_level(uint32_t bytes) const {
-    return bytes > kLargestUnconfirmedBytes ? large_level_ : small_level_;
-  }
-
   void note_refusal(Direction direction, uint64_t bytes);
   void note_progress() { refused_ = false; }
-  void fail_now() { fail(doom_); }   // without the grace
-  void violation(const char* what);  // of the protocol, by the peer
+  void fail_now() { fail(doom_); }               // without the grace
+  void violation(const char* what);              // of the protocol, by the peer
+  void too_long(uint64_t bytes, uint64_t room);  // 0 bytes if unknown
   void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
 
   virtual void on_message(const wire::Message& message) = 0;
   virtual void on_peer_closed() {}
+  virtual void check_own_nic() {}        // at ticks of a wait
   virtual void finish_without_peer() {}  // at ticks of the grace
   virtual void read_memory() {}          // while `watching_memory_` is not 0
-  virtual uint32_t messages_sent() const { return 0; }
 
   // An operation's cookie starts with its rail.
   static uint64_t cookie(uint32_t rail, uint64_t rest = 0) { return rail | rest << 2; }
@@ -132,22 +145,21 @@ class Comm : protected fabric::Client {
   uint32_t watching_memory_ = 0;
   const uint32_t max_message_bytes_;
   const Buffer empty_buffer_;
+  const uint64_t completion_level_;
+  uint32_t users_handles_ = 0;  // that a receive must fill exactly
   bool established_ = false;
   bool closed_ = false;
   bool peer_closed_ = false;
 
  private:
-  // A socket that is closed with unread input discards its output, so a process that exits after
-  // its last send may leave in it no more than the peer's window is sure to take.
-  static constexpr uint32_t kLargestUnconfirmedBytes = 64 << 10;
-
+  void free_if_finished();
   void check_unusual(const void* data, size_t bytes, const memory::Handle* handle) const;
   Status report(Direction operation);
 
   const uint32_t number_;
-  const memory::Use use_;
+  const Habits habits_;
   const Protocol protocol_;
-  const uint64_t small_level_, large_level_;
+  Staging staging_;
   uint32_t polls_seen_ = 0;
   memory::Handle* handles_ = nullptr;
   SharedFault doom_;
@@ -163,11 +175,12 @@ class Comm : protected fabric::Client {
 
 class Sender : public Comm {
  public:
-  Sender(Worker& worker, Session& session, uint32_t listener, memory::Use use)
-      : Comm(worker, session, session.next_comm_number(), use), listener_(listener) {}
+  Sender(Worker& worker, Session& session, uint32_t listener, Habits habits);
 
   // Whether the peer has accepted.
   bool poll_connection();
+  bool was_turned_away() const { return turned_away_; }
+  std::optional<uint64_t> rejection_seen_at_ms;
 
   // Null means "try again", unless the comm has failed. Naming the protocol's class lets the whole
   // path compile into one function.
@@ -200,8 +213,19 @@ class Sender : public Comm {
     request.handles[0] = buffer.handle;
     return request;
   }
+  // The flags for an operation that is about to carry NCCL's bytes.
+  uint64_t completion_level(Link& link, const fabric::Operation& operation,
+                            bool may_wait_for_peer = true) const {
+    if (!counts_unconfirmed_) [[likely]]
+      return completion_level_;
+    if (!link.unconfirmed.add(operation.local.iov_len) || !may_wait_for_peer)
+      return completion_level_;
+    link.unconfirmed.await(&operation);
+    return completion_level_ | FI_TRANSMIT_COMPLETE;
+  }
   void count_sent(const fabric::Operation& operation) {
     Link& link = session_.link(rail_of(operation));
+    link.unconfirmed.completed(&operation);
     link.bytes += operation.local.iov_len;
     ++link.stripes;
   }
@@ -214,11 +238,13 @@ class Sender : public Comm {
   void on_peer_closed() final;
 
   const uint32_t listener_;
+  const bool counts_unconfirmed_;
+  bool turned_away_ = false;
 };
 
 class Receiver : public Comm {
  public:
-  Receiver(Worker& worker, Session& session, const wire::Connect& request, memory::Use use);
+  Receiver(Worker& worker, Session& session, const wire::Connect& request, Habits habits);
   ~Receiver() override;
 
   void send_accept();
@@ -260,13 +286,19 @@ class Receiver : public Comm {
     link.bytes += bytes;
     ++link.stripes;
   }
+  // Fails the comm if that is too little for a user's buffer.
+  void check_filled(const memory::Handle& handle, uint32_t bytes, uint32_t room) {
+    if (bytes < room && handle.kind == memory::Handle::Kind::users) too_short(bytes, room);
+  }
   // The NIC of this rail has written to one of NCCL's buffers.
   void needs_flush(uint32_t rail) { ++placed_[rail]; }
   void read_own_memory(uint32_t rail, fabric::Client& client, void* subject, uint64_t rest,
                        Buffer to, const void* from, const memory::Region& from_region);
+  void own_read_ended(const fabric::Operation& operation) { --own_reads_[rail_of(operation)].open; }
   void own_read_failed(const fabric::Operation& operation, const fabric::Failure& failure);
 
   const uint32_t receiver_;  // its number on the device
+  bool number_is_tainted_ = false;
 
  private:
   struct Flusher final : fabric::Client {
@@ -276,12 +308,20 @@ class Receiver : public Comm {
     Receiver& receiver;
   };
 
+  struct OwnReads {
+    uint32_t open;
+    uint64_t latest_at_ms;
+  };
+
+  void check_own_nic() override;
+  void too_short(uint32_t bytes, uint32_t room);
   [[noreturn]] void bad_group(int count) const;
   [[noreturn]] static void negative_size(int64_t size);
   Request* receive_after_progress(const Buffer* buffers, const int* tags, uint32_t count);
 
   const int max_group_;
   Flusher flusher_{*this};
+  std::array<OwnReads, kMaxRails> own_reads_{};
   std::array<uint64_t, kMaxRails> placed_{};
   std::array<uint64_t, kMaxRails> flushed_{};  // the count placed when a finished flush began
 };

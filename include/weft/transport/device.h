@@ -11,6 +11,8 @@
 #include "weft/fabric/endpoint.h"
 #include "weft/memory/cache.h"
 #include "weft/platform/platform.h"
+#include "weft/platform/terms.h"
+#include "weft/transport/numbers.h"
 
 namespace weft::transport {
 
@@ -22,11 +24,15 @@ struct Configuration {
   std::unique_ptr<memory::Accelerator> accelerator;
   fabric::Discovery fabric;
   std::string host;
-  uint8_t fabric_hash = 0;  // tells peers on another provider apart
+  std::string fabric_name;  // peers must have the same: "efa-direct", "tcp"
 
   const fabric::Capabilities& capabilities() const { return fabric.capabilities; }
   bool failover() const {
     return settings.rail_failover && capabilities().protocol == Protocol::rdma;
+  }
+  // A slow close must not hold up other communicators.
+  bool workers_share_domains() const {
+    return !fabric::defects_of(fabric.nics.at(0)).close_blocks_domain;
   }
   uint32_t max_message_bytes() const;
   int max_group() const { return capabilities().protocol == Protocol::rdma ? kMaxGroup : 1; }
@@ -44,11 +50,6 @@ class Domains {
   // The device's one cache; or where regions bind to an endpoint, a new one for `endpoint`.
   std::shared_ptr<memory::Cache> cache_for(fid_ep* endpoint);
 
-  // Numbers for receivers. They are unique across workers, because tcp matches tags across a whole
-  // domain.
-  uint32_t take_number();
-  void give_number(uint32_t number);
-
   // Counts the sessions that have lost a rail. True for the first to lose it, or the last to let
   // go.
   bool note_lost(uint32_t rail) { return lost_by_[rail]++ == 0; }
@@ -64,31 +65,36 @@ class Domains {
 
   std::mutex mutex_;
   std::shared_ptr<memory::Cache> cache_;
-  std::vector<uint32_t> free_numbers_;
-  uint32_t numbers_made_ = 0;
 };
 
 // Any thread may call it.
 class Device {
  public:
-  Device(const Configuration& configuration, platform::DevicePlan plan)
-      : configuration_(configuration), plan_(std::move(plan)) {}
+  Device(const Configuration& configuration, platform::DevicePlan plan, platform::Terms terms)
+      : configuration_(configuration), plan_(std::move(plan)), terms_(terms) {}
 
   const Configuration& configuration() const { return configuration_; }
   const platform::DevicePlan& plan() const { return plan_; }
+  const platform::Terms& terms() const { return terms_; }
+  ReceiverNumbers& numbers() { return numbers_; }
 
-  // A worker of the caller's own; past the cap, one that it must share.
+  // A worker of the caller's own; past the cap or the NIC's limits, one that it must share.
   std::shared_ptr<Worker> assign_worker();
   std::vector<std::shared_ptr<Worker>> running_workers();
 
  private:
+  std::shared_ptr<Worker> start_worker();
+
   const Configuration& configuration_;
   const platform::DevicePlan plan_;
+  const platform::Terms terms_;
+  ReceiverNumbers numbers_;
 
   std::recursive_mutex mutex_;
   std::weak_ptr<Domains> domains_;
   std::vector<std::weak_ptr<Worker>> workers_;
   size_t turn_ = 0;
+  bool has_run_short_ = false;
 };
 
 }  // namespace weft::transport

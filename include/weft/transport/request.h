@@ -36,9 +36,9 @@ struct Request {
   std::array<int, kMaxGroup> sizes;  // as test will report them
   std::array<const memory::Handle*, kMaxGroup> handles;
 
-  // What the RDMA protocol needs to send it again.
+  // What the RDMA protocol needs to send it again, and sendrecv to post it later.
   char* data;
-  uint32_t sequence;  // of its grant
+  uint32_t sequence;  // of its grant; under sendrecv, NCCL's tag
   uint8_t position;   // its slot, or its cell
   enum class Mode : uint8_t { granted, eager, eager_delivered } mode;
 

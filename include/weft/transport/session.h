@@ -14,6 +14,7 @@
 #include "weft/transport/channel.h"
 #include "weft/transport/fault.h"
 #include "weft/transport/port.h"
+#include "weft/transport/unconfirmed.h"
 
 namespace weft::transport {
 
@@ -25,6 +26,7 @@ struct Link {
   fabric::Path data;
   uint64_t bytes = 0;    // of finished stripes
   uint64_t stripes = 0;  // which also show that the peer is alive
+  Unconfirmed unconfirmed;
 
   // Messages on the data endpoint, and on the control-only one.
   struct Messages {
@@ -61,6 +63,7 @@ class Session final : fabric::Client {
   ~Session();
 
   void dial(const wire::Handle& handle);
+  void disown(const fabric::Address& caller, PortId port);  // all that this session will do
   void receive(const wire::Message& message, PortId port);
   void send(const wire::Message& message);
   template <class Body>
@@ -69,6 +72,8 @@ class Session final : fabric::Client {
   }
   void send_hello();
   bool has_posted_everything() const;
+  // For messages that follow the data, whose buffers were reserved with the comms.
+  bool has_room_for_message() const;
 
   uint32_t next_comm_number() { return comms_made_++; }
   void adopt(std::unique_ptr<Comm> comm);
@@ -124,6 +129,7 @@ class Session final : fabric::Client {
   void pump();
   void dispatch(const wire::Message& message, PortId port);
   void on_hello(const wire::Hello& hello);
+  void compare_terms(const platform::Terms& theirs) const;
   void connect_rail(uint32_t rail, const wire::Hello& hello);
   void refuse_hello(const wire::Hello& hello, const Error& error);
   void on_connect(const wire::Connect& request);
@@ -142,7 +148,7 @@ class Session final : fabric::Client {
   void ping_peer(uint32_t rail);
   void give_up_on_refusals();
   void check_silence();
-  void watch_empty_session();
+  void watch_unused();
 
   // failover.cc
   void resynchronise(const wire::Hello& hello);
@@ -164,7 +170,7 @@ class Session final : fabric::Client {
 
   std::string peer_host_;
   uint32_t peer_pid_ = 0;
-  uint64_t peer_worker_ = 0;  // known to the dialler only
+  uint64_t peer_worker_ = 0;
   uint32_t first_listener_ = 0;
   bool greeted_ = false;
   bool left_ = false;
@@ -181,6 +187,7 @@ class Session final : fabric::Client {
   uint64_t doomed_at_ms_ = 0;
   uint64_t heard_at_ms_;    // on any rail; or when we began to listen for it
   uint64_t message_at_ms_;  // when the last one came
+  uint64_t in_use_at_ms_;   // when NCCL last held one of its comms
   uint64_t round_at_ms_ = 0;
   uint64_t errors_ = 0;
   bool answered_ = false;  // since the last round of probes

@@ -12,13 +12,14 @@
 #include "weft/base/limits.h"
 #include "weft/base/settings.h"
 #include "weft/fabric/address.h"
+#include "weft/platform/terms.h"
 
 namespace weft::wire {
 
 static_assert(std::endian::native == std::endian::little);
 
 constexpr uint32_t kMagic = 0x74666557;  // "Weft"
-constexpr uint8_t kVersion = 1;
+constexpr uint8_t kVersion = 2;
 
 // Counters start just below their wrap, so that every test crosses it.
 constexpr uint32_t kFirstSequence = UINT32_MAX - 40;
@@ -30,7 +31,7 @@ struct Handle {
 
   Protocol protocol = Protocol::rdma;
   bool failover = false;
-  uint8_t fabric = 0;  // a hash of the provider's name
+  uint8_t fabric = 0;  // see fabric_code
   uint64_t worker = 0;
   uint32_t listener = 0;
   uint32_t pid = 0;
@@ -40,6 +41,10 @@ struct Handle {
   void encode(void* bytes) const;
   static Handle decode(const void* bytes);  // throws if they are no handle of this version
 };
+
+// A fabric's name in one byte, and back as far as that is possible.
+uint8_t fabric_code(const std::string& name);
+std::string fabric_name(uint8_t code);
 
 // Text from a peer, made safe for a log line.
 std::string printable(const char* text, size_t capacity);
@@ -54,6 +59,7 @@ enum class Kind : uint8_t {
   gone,
   report,
   settled,
+  leave,
   // Harmless if repeated or overtaken.
   probe,
   credit,
@@ -73,6 +79,9 @@ struct Hello {
   static constexpr uint8_t kFollowingYou = 0xfe;
   static constexpr uint8_t kOtherCause = 0xff;
 
+  uint64_t from_worker;
+  uint64_t to_worker;  // its address may have passed to another
+  platform::Terms terms;
   uint32_t generation;
   uint32_t pid;
   uint32_t listener;  // the first that the dialler calls
@@ -97,7 +106,7 @@ struct Accept {
   uint32_t generation;
   uint32_t early_bytes;     // the largest message that may go before its receive is announced
   uint32_t early_messages;  // and how many
-  uint32_t unused;
+  uint32_t tag_salt;        // keeps an earlier comm's messages from matching
   Target bounce;
 };
 
@@ -110,7 +119,6 @@ struct Reject {
 struct Bye {
   static constexpr Kind kKind = Kind::bye;
   uint32_t comm;
-  uint32_t messages_sent;  // sendrecv only
 };
 
 // The session is over.
@@ -142,22 +150,33 @@ struct Settled {
   std::array<Write, 32> writes;
 };
 
-struct Probe {
-  static constexpr Kind kKind = Kind::probe;
-  enum Role : uint32_t { ping, pong };
-  uint32_t role;
+// The sender asks for leave to use a conditional grant, and the receiver gives it.
+struct Leave {
+  static constexpr Kind kKind = Kind::leave;
+  uint32_t comm;
+  uint32_t slot;
 };
 
-// Sendrecv: the receiver's count of posted receives. From the sender, the count that it waits for.
+struct Probe {
+  static constexpr Kind kKind = Kind::probe;
+  // The last says that the worker which was called has gone, and another has its address.
+  enum Role : uint64_t { ping, pong, stranger };
+  uint64_t role;
+  uint64_t to_worker;
+  fabric::Address reply_to;
+};
+
+// Sendrecv: the receiver's counts of receives. From the sender, the count that it waits for.
 struct Credit {
   static constexpr Kind kKind = Kind::credit;
   uint32_t comm;
-  uint32_t posted;
+  uint32_t posted;    // that the provider has taken
+  uint32_t accepted;  // from NCCL, if the rest wait to be asked for; otherwise the same
 };
 
 struct Message {
   static constexpr size_t kHeaderSize = 32;
-  static constexpr size_t kMaxSize = 640;
+  static constexpr size_t kMaxSize = 704;
 
   template <class Body>
   static Message of(const Body& body) {

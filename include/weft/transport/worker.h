@@ -12,6 +12,7 @@
 #include "weft/base/pool.h"
 #include "weft/base/spin_lock.h"
 #include "weft/stats/publisher.h"
+#include "weft/transport/allowance.h"
 #include "weft/transport/device.h"
 #include "weft/transport/fault.h"
 #include "weft/transport/port.h"
@@ -24,10 +25,9 @@ namespace weft::transport {
 class Receiver;
 class Worker;
 
-// What listen gives NCCL. It accepts one connection.
+// It accepts one connection.
 struct Listener {
   std::shared_ptr<Worker> worker;
-  const void* owner = nullptr;  // its context
   uint32_t id = 0;
   Session* caller = nullptr;  // whose request waits for accept
   wire::Connect request{};
@@ -64,7 +64,9 @@ class Worker {
   }
   void defer(Comm& comm);  // calls its send_deferred() before the next poll
   void send_deferred() noexcept;
-  void visit() noexcept;  // by the housekeeper, without the lock
+  void retry_later(Comm& comm);  // calls its retry() after the next poll
+  void forget(Comm& comm);       // for both of those
+  void visit() noexcept;         // by the housekeeper, without the lock
 
   // Closes the endpoints, so that nothing touches any buffer again, and fails every comm.
   void shut_down(const SharedFault& fault) noexcept;
@@ -91,6 +93,7 @@ class Worker {
   // For comms.
 
   Receiver* receiver(uint32_t number) const {
+    number ^= scramble_;
     return number < receivers_.size() ? receivers_[number] : nullptr;
   }
   void set_receiver(uint32_t number, Receiver* receiver);
@@ -101,8 +104,9 @@ class Worker {
   }
 
   Pool<Request> requests;
-  uint32_t grants_left;  // of the completion queues' budget
-  uint32_t eager_left;
+  Allowance receives;
+  void note_receives_used_up();
+  uint32_t eager_left;  // of the completion queues' budget
   uint32_t early_sends_left;
   rdma::Speedometer speedometer;
 
@@ -117,6 +121,7 @@ class Worker {
   Arenas& arenas() { return *arenas_; }
 
   // These need no lock.
+  uint64_t id() const { return id_; }
   Device& device() const { return device_; }
   const Configuration& configuration() const { return device_.configuration(); }
   const Settings& settings() const { return configuration().settings; }
@@ -126,7 +131,7 @@ class Worker {
   const std::string& nic(uint32_t rail) const { return domains_->rails()[rail]->name(); }
 
  private:
-  enum Chore : uint8_t { kShutDown = 1, kFence = 2, kCollect = 4, kRecovering = 8 };
+  enum Chore : uint8_t { kShutDown = 1, kFence = 2, kCollect = 4, kRecovering = 8, kRetry = 16 };
   using Ports = std::vector<std::unique_ptr<Port>>;
 
   template <class Work>
@@ -136,6 +141,9 @@ class Worker {
   void look_at_clock();
   void tick();
   void collect();
+  void retry();
+  void retire_keys_in_use();
+  void meet_stranger(const wire::Message& message, const fabric::Address& address, PortId port);
   void reopen_data_ports();
   void say_goodbye();
   void publish();
@@ -143,6 +151,7 @@ class Worker {
   Device& device_;
   const std::shared_ptr<Domains> domains_;
   const uint64_t id_;
+  const uint32_t scramble_;
   const bool failover_;
   std::shared_ptr<memory::Cache> cache_;
   std::optional<Arenas> arenas_;
@@ -157,6 +166,8 @@ class Worker {
   uint32_t listeners_made_ = wire::kFirstSequence;
 
   Comm* deferred_ = nullptr;
+  std::vector<Comm*> to_retry_, retrying_;
+  bool receives_were_used_up_ = false;
   uint32_t polls_ = 0;
   uint8_t chores_ = 0;
   uint32_t generation_ = 0;

@@ -3,6 +3,9 @@
 #include <bit>
 #include <utility>
 
+#include "weft/base/invariant.h"
+#include "weft/base/mark.h"
+
 namespace weft::rdma {
 namespace {
 
@@ -24,8 +27,8 @@ void copy_ascending(char* to, const char* from, uint32_t bytes) {
 }  // namespace
 
 Receiver::Receiver(transport::Worker& worker, transport::Session& session,
-                   const wire::Connect& request, memory::Use use)
-    : transport::Receiver(worker, session, request, use),
+                   const wire::Connect& request, transport::Habits habits)
+    : transport::Receiver(worker, session, request, habits),
       mailbox_(request.mailbox),
       posts_are_costly_(worker.capabilities().posts_are_system_calls),
       grant_source_(worker.arenas().grant_source) {
@@ -37,7 +40,11 @@ Receiver::Receiver(transport::Worker& worker, transport::Session& session,
   cell_bytes_ = cell_bytes(eager_max_bytes_);
 }
 
+// A peer that has not closed may still write. If the worker is closing, its keys go with it.
 Receiver::~Receiver() {
+  const bool exposed = !peer_closed_ && !worker_.is_shut_down();
+  number_is_tainted_ = exposed || open_slots_ != 0;
+  if (bounce_ && exposed) bounce_->retire_afterwards();
   if (bounce_) worker_.eager_left += kCells;
 }
 
@@ -66,7 +73,8 @@ inline Receiver::Slot* Receiver::waiting_slot(uint32_t number, uint32_t index) {
 }
 
 [[gnu::always_inline]] inline void Receiver::grant(Request& request, uint32_t position,
-                                                   Buffer buffer, int tag, uint8_t number) {
+                                                   Buffer buffer, int tag, uint8_t number,
+                                                   bool counted) {
   const uint8_t slot_number = first_free_;
   Slot& slot = slots_[slot_number];
   first_free_ = slot.next_free;
@@ -76,6 +84,7 @@ inline Receiver::Slot* Receiver::waiting_slot(uint32_t number, uint32_t index) {
   slot.number = number;
   slot.position = position;
   slot.stripes_seen = 0;
+  slot.counted = counted;
   slot.state = Slot::State::waiting;
   ++slot.use;
   request.sizes[position] = 0;
@@ -91,7 +100,7 @@ inline Receiver::Slot* Receiver::waiting_slot(uint32_t number, uint32_t index) {
   entry.sequence = next_sequence_++;
   entry.tag = tag;
   entry.buffer = {region.remote_address(buffer.data), region.wire_keys};
-  entry.size = buffer.bytes;
+  entry.size = buffer.bytes | (counted ? 0 : Grant::kConditional);
   entry.slot = slot_number;
   entry.use = slot.use;
   entry.number = number;
@@ -110,7 +119,7 @@ inline bool Receiver::may_hold_grants() const {
 // A receive finishes when each buffer is filled and each grant delivered: an eager send needs its
 // grant, and NCCL may never call again.
 Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t count) {
-  if (open_ == kMaxReceives || worker_.grants_left < count) [[unlikely]]
+  if (open_ == kMaxReceives) [[unlikely]]
     return nullptr;
   const bool sender_is_starved = open_slots_ <= unsent_;
   const auto has_room = [&](uint32_t position, uint8_t number) {
@@ -125,11 +134,16 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
     std::array<uint8_t, kMaxGroup> numbers;
     for (uint32_t i = 0; i < buffer_count; ++i)
       if (!has_room(i, numbers[i] = number_for(tags[i]))) return nullptr;
-    worker_.grants_left -= buffer_count;
+    const bool counted = worker_.receives.has_spare(buffer_count);
+    if (counted) [[likely]]
+      worker_.receives.take(buffer_count);
+    else
+      worker_.note_receives_used_up();
     open_slots_ += buffer_count;
     unsent_ += buffer_count;
     Request& request = new_request(transport::Direction::receive, buffer_count, 2 * buffer_count);
-    for (uint32_t i = 0; i < buffer_count; ++i) grant(request, i, buffers[i], tags[i], numbers[i]);
+    for (uint32_t i = 0; i < buffer_count; ++i)
+      grant(request, i, buffers[i], tags[i], numbers[i], counted);
     return &request;
   };
   Request* request = count == 1 ? open(std::integral_constant<uint32_t, 1>()) : open(count);
@@ -152,7 +166,7 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   operation.local = {grant_source_.data + offset, bytes};
   operation.descriptor = grant_source_.region->descriptors[rail];
   operation.remote = {mailbox_.address + offset, bytes, mailbox_.keys[rail]};
-  operation.flags = completion_level(0);
+  operation.flags = completion_level_;
   path.endpoint->submit(operation, path);
 }
 
@@ -174,6 +188,7 @@ inline void Receiver::grants_delivered(const fabric::Operation& operation) {
 
 void Receiver::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
   if (operation.verb == fabric::Verb::write) return grants_delivered(operation);
+  own_read_ended(operation);
   const uint32_t cell = rest_of(operation);
   needs_flush(rail_of(operation));
   finish_copy(cell, *std::exchange(cells_[cell].copying_to, nullptr));
@@ -189,13 +204,29 @@ void Receiver::failed(const fabric::Operation& operation, const fabric::Failure&
   if (session_.link_failed(rail_of(operation), failure)) grants_delivered(operation);
 }
 
+// Gives leave to use conditional grants.
+void Receiver::retry() {
+  for (uint32_t i = 0; i < kSlots && !fault_ && worker_.receives.has_any(); ++i) {
+    if (!asked_[i]) continue;
+    mark("leave-given");
+    asked_[i] = false;
+    slots_[i].counted = true;
+    worker_.receives.take(1);
+    session_.send(wire::Leave{number(), i});
+  }
+  if (asked_.any() && !fault_) worker_.retry_later(*this);
+}
+
 // Arrivals.
 
 inline void Receiver::finish(Slot& slot) {
+  if (users_handles_ != 0) [[unlikely]]
+    check_filled(*slot.request->handles[slot.position], slot.request->sizes[slot.position],
+                 slot.size);
   slot.state = Slot::State::free;
   slot.next_free = std::exchange(first_free_, &slot - slots_.data());
   --open_slots_;
-  ++worker_.grants_left;
+  worker_.receives.give(slot.counted);
   ++session_.messages;
   --slot.request->pending;
   if (unsent_ != 0 && !may_hold_grants()) worker_.defer(*this);
@@ -249,6 +280,9 @@ void Receiver::write_arrived(uint32_t immediate, uint32_t bytes, uint32_t rail) 
 }
 
 void Receiver::copy_out(uint32_t cell, Slot& slot) {
+  invariant(slot.state == Slot::State::waiting, "an eager message goes to a waiting buffer");
+  if (cells_[cell].bytes > slot.size && !habits().reads_sizes) [[unlikely]]
+    return too_long(cells_[cell].bytes, slot.size);
   const uint32_t bytes = std::min(cells_[cell].bytes, slot.size);
   slot.request->sizes[slot.position] = static_cast<int>(bytes);
   if (bytes == 0 || !slot.request->handles[slot.position]->region->on_gpu) {
@@ -350,6 +384,13 @@ void Receiver::resume() {
 }
 
 void Receiver::on_message(const wire::Message& message) {
+  if (message.kind == wire::Kind::leave && !closed_) {
+    const uint32_t slot = message.as<wire::Leave>().slot;
+    if (slots_[slot].state != Slot::State::waiting || slots_[slot].counted)
+      return violation("it asked for leave to use a grant that needs none");
+    asked_[slot] = true;
+    return worker_.retry_later(*this);
+  }
   if (message.kind != wire::Kind::settled) return;
   const auto settled = message.as<wire::Settled>();
   if (settled.generation != worker_.generation()) return;  // the next report asks again

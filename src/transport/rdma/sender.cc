@@ -3,12 +3,15 @@
 #include <bit>
 #include <bitset>
 
+#include "weft/base/invariant.h"
+
 namespace weft::rdma {
 namespace {
 
 constexpr uint32_t kLargestEagerBytes = 1 << 20;
 // Behind other sends, going early saves no time, so it is worth only a short copy at the receiver.
 constexpr uint32_t kLargestQueuedEagerBytes = 1024;
+constexpr uint32_t kMostAsking = 2;               // what the worker reserves control buffers for
 constexpr uint64_t kStamped = uint64_t{1} << 32;  // a stripe's cookie holds when it was posted
 
 // The NIC may be writing the entry right now: that race is the design.
@@ -24,12 +27,16 @@ constexpr uint64_t kStamped = uint64_t{1} << 32;  // a stripe's cookie holds whe
 }  // namespace
 
 Sender::Sender(transport::Worker& worker, transport::Session& session, uint32_t listener,
-               memory::Use use)
-    : transport::Sender(worker, session, listener, use),
+               transport::Habits habits)
+    : transport::Sender(worker, session, listener, habits),
       limits_(worker.settings().min_stripe_size, worker.capabilities().max_transfer_bytes),
       wide_cq_data_(worker.capabilities().wide_cq_data),
       mailbox_(worker.arenas().mailbox) {
   std::memset(mailbox_.data, 0, kMailboxBytes);  // an earlier comm's grants would pass for ours
+}
+
+Sender::~Sender() {
+  if (!peer_closed_) mailbox_.retire_afterwards();  // the peer may still write grants to it
 }
 
 wire::Target Sender::mailbox() const {
@@ -50,7 +57,7 @@ bool Sender::on_accept(const wire::Accept& accept) {
 [[gnu::always_inline]] inline bool Sender::take_grant(const Grant::Words& words) {
   static_assert(offsetof(Grant, slot) == 4 * sizeof(uint64_t) + 4);
   Slot& slot = slots_[static_cast<uint8_t>(words[4] >> 32)];
-  if (slot.state == Slot::State::offered) return false;
+  if (slot.state == Slot::State::offered || slot.state == Slot::State::asked) return false;
   std::memcpy(&slot.grant, words.data(), sizeof slot.grant);
   const Grant& grant = slot.grant;
   cells_freed_ = grant.cells_freed;
@@ -65,7 +72,10 @@ bool Sender::on_accept(const wire::Accept& accept) {
       tag.cell_queue /= 16;
       --tag.ahead;
       --watching_memory_;
-      request.sizes[0] = static_cast<int>(std::min<uint32_t>(request.sizes[0], grant.size));
+      if (static_cast<uint32_t>(request.sizes[0]) > grant.room()) [[unlikely]] {
+        if (!habits().reads_sizes) too_long(request.sizes[0], grant.room());
+        request.sizes[0] = static_cast<int>(grant.room());
+      }
       --request.pending;
       slot.state = Slot::State::idle;
       return true;
@@ -91,14 +101,15 @@ void Sender::read_memory() {
                                                  uint32_t bytes, const wire::Target& target,
                                                  uint64_t target_offset, Immediate immediate,
                                                  uint64_t stamp) {
-  fabric::Path& path = session_.link(rail).data;
+  transport::Link& link = session_.link(rail);
+  fabric::Path& path = link.data;
   fabric::Operation& operation =
       path.endpoint->prepare(fabric::Verb::write, *this, &request, cookie(rail, stamp));
   operation.local = {request.data + offset, bytes};
   operation.descriptor = request.handles[0]->region->descriptors[rail];
   operation.remote = {target.address + target_offset, bytes, target.keys[rail]};
   operation.rma.data = immediate.bits | (wide_cq_data_ ? uint64_t{bytes} << 32 : 0);
-  operation.flags = completion_level(bytes) | FI_REMOTE_CQ_DATA;
+  operation.flags = completion_level(link, operation) | FI_REMOTE_CQ_DATA;
   path.endpoint->submit(operation, path);
 }
 
@@ -132,6 +143,55 @@ void Sender::write_eager(Request& request) {
         uint64_t{request.position} * cell_bytes_, cell.immediate);
 }
 
+[[gnu::always_inline]] inline Request& Sender::use_grant(Slot** place, Buffer buffer) {
+  Slot& slot = **place;
+  *place = slot.next_offered;
+  if (!*place) end_of_offered_ = place;
+  slot.state = Slot::State::written;
+  slot.bytes_written = buffer.bytes;
+
+  Request& request = new_send(buffer, 1);
+  request.data = buffer.data;
+  request.sequence = slot.grant.sequence;
+  request.position = slot.grant.slot;
+  request.mode = Request::Mode::granted;
+  return request;
+}
+
+// The grant is too small, or conditional.
+[[gnu::cold, gnu::noinline]] Request* Sender::send_with_care(Slot** place, char* data,
+                                                             uint32_t bytes,
+                                                             const memory::Handle* handle) {
+  Slot& slot = **place;
+  const bool conditional = slot.grant.size & Grant::kConditional;
+  if (bytes > slot.grant.room() && !habits().reads_sizes) too_long(bytes, slot.grant.room());
+  if (fault_ || (conditional && asking_ == kMostAsking)) return nullptr;
+  Request& request = use_grant(place, {data, std::min(bytes, slot.grant.room()), handle});
+  if (conditional) {
+    slot.state = Slot::State::asked;
+    ++asking_;
+    session_.send(wire::Leave{number(), slot.grant.slot});
+  } else {
+    write_granted(request, slot);
+  }
+  return &request;
+}
+
+// After a fence, the replay writes it.
+void Sender::on_leave(Slot& slot) {
+  if (fault_ || closed_) return;
+  if (slot.state != Slot::State::asked) return violation("it gave leave that nobody asked for");
+  slot.state = Slot::State::written;
+  --asking_;
+  if (paused_) return;
+  Request* request = requests_;
+  while (request &&
+         (request->mode != Request::Mode::granted || request->sequence != slot.grant.sequence))
+    request = request->next;
+  invariant(request != nullptr, "a send waits for each leave");
+  write_granted(*request, slot);
+}
+
 Request* Sender::try_send(Buffer buffer, int tag) {
   if (paused_ || session_.up() == 0 || open_ == kMaxSends) [[unlikely]]
     return nullptr;
@@ -147,17 +207,11 @@ Request* Sender::try_send(Buffer buffer, int tag) {
     if (!find_grant()) return try_eager(buffer.data, buffer.bytes, buffer.handle, tag);
   }
 
-  Slot& slot = **place;
-  *place = slot.next_offered;
-  if (!*place) end_of_offered_ = place;
-  slot.state = Slot::State::written;
-  slot.bytes_written = buffer.bytes = std::min(buffer.bytes, slot.grant.size);
-
-  Request& request = new_send(buffer, 1);
-  request.data = buffer.data;
-  request.sequence = slot.grant.sequence;
-  request.position = slot.grant.slot;
-  request.mode = Request::Mode::granted;
+  const Slot& slot = **place;
+  // As signed, a conditional grant's size is less than any message's.
+  if (static_cast<int32_t>(buffer.bytes) > static_cast<int32_t>(slot.grant.size)) [[unlikely]]
+    return send_with_care(place, buffer.data, buffer.bytes, buffer.handle);
+  Request& request = use_grant(place, buffer);
   write_granted(request, slot);
   return &request;
 }
@@ -218,6 +272,7 @@ void Sender::fenced() {
 }
 
 void Sender::on_message(const wire::Message& message) {
+  if (message.kind == wire::Kind::leave) return on_leave(slots_[message.as<wire::Leave>().slot]);
   if (message.kind != wire::Kind::report) return transport::Sender::on_message(message);
   const auto report = message.as<wire::Report>();
   if (!paused_ || !established_ || report.generation != worker_.generation()) return;
@@ -245,8 +300,10 @@ void Sender::replay(const wire::Report& report) {
     const uint32_t at = request->position;
     if (request->pending == 0 || request->mode == Request::Mode::eager_delivered) continue;
     if (request->mode == Request::Mode::granted) {
+      const bool current = slots_[at].grant.sequence == request->sequence;
+      if (current && slots_[at].state == Slot::State::asked) continue;
       request->pending = 0;
-      if (!lacks_slot[at] || slots_[at].grant.sequence != request->sequence) continue;
+      if (!lacks_slot[at] || !current) continue;
       lacks_slot[at] = false;
       write_granted(*request, slots_[at]);
     } else if (lacks_cell[at] && cells_[at].request == request) {

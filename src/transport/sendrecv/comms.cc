@@ -1,6 +1,7 @@
 #include "weft/transport/sendrecv/comms.h"
 
-#include "weft/base/text.h"
+#include "weft/base/mark.h"
+#include "weft/base/random.h"
 
 namespace weft::sendrecv {
 namespace {
@@ -16,9 +17,13 @@ constexpr uint32_t kEarlyBytesOnStream = 128;
 // What fits the buffers that rxm has anyway.
 constexpr uint32_t kEarlyBytesIfAllocated = 16 << 10;
 
-// 48 bits, which is all that CXI has.
-uint64_t fabric_tag(uint32_t receiver, int tag) {
-  return uint64_t{receiver} << 32 | static_cast<uint32_t>(tag);
+// 48 bits, which is all that CXI has. The salt keeps out messages for an earlier comm that had this
+// number and address.
+uint64_t tag_base(uint32_t receiver, uint32_t salt) { return uint64_t{receiver} << 32 | salt; }
+uint64_t fabric_tag(uint64_t base, int tag) { return base ^ static_cast<uint32_t>(tag); }
+
+void advance(uint32_t& count, uint32_t to) {
+  if (wire::precedes(count, to)) count = to;
 }
 
 }  // namespace
@@ -29,13 +34,17 @@ Numbering::Numbering(const transport::Worker& worker)
 bool Sender::on_accept(const wire::Accept& accept) {
   early_bytes_ = accept.early_bytes;
   early_messages_ = accept.early_messages;
+  tag_base_ = tag_base(accept.receiver, accept.tag_salt);
   return early_messages_ <= kEarlyMessages;
 }
 
 void Sender::on_message(const wire::Message& message) {
   if (message.kind != wire::Kind::credit) return transport::Sender::on_message(message);
-  const uint32_t posted = message.as<wire::Credit>().posted;
-  if (wire::precedes(credited_, posted)) credited_ = posted;
+  const auto credit = message.as<wire::Credit>();
+  advance(credited_, credit.posted);
+  advance(accepted_, credit.accepted);
+  if (!wire::precedes(credited_, wanted_)) wanted_ = asked_for_ = credited_;
+  if (receiver_holds_some() && !closed_) ask_for_credit(sent_);
 }
 
 // A long send holds its place in the transmit queue until it is matched. If early ones could fill
@@ -44,22 +53,22 @@ Request* Sender::try_send(Buffer buffer, int tag) {
   if (open_ == kMaxSends) return nullptr;
   const bool early = !wire::precedes(sent_, credited_);
   if (early) {
-    if (sent_ - credited_ >= early_messages_ || buffer.bytes > early_bytes_) return nullptr;
-    if (worker_.early_sends_left == 0) {
-      ask_for_credit();
-      return nullptr;
-    }
+    const bool allowed = sent_ - credited_ < early_messages_ && buffer.bytes <= early_bytes_;
+    if (receiver_holds_some() || (allowed && worker_.early_sends_left == 0)) [[unlikely]]
+      ask_for_credit(sent_ + 1);
+    if (!allowed || worker_.early_sends_left == 0) return nullptr;
     --worker_.early_sends_left;
   }
   const uint32_t position = sent_++;
   Request& request = new_send(buffer, 1);
-  fabric::Path& path = session_.link(0).data;
+  transport::Link& link = session_.link(0);
+  fabric::Path& path = link.data;
   fabric::Operation& operation =
       path.endpoint->prepare(fabric::Verb::tagged_send, *this, &request, cookie(0, early));
   operation.local = {buffer.data, buffer.bytes};
   operation.descriptor = buffer.handle->region->descriptors[0];
-  operation.tagged.tag = fabric_tag(receiver_, tag);
-  operation.flags = completion_level(buffer.bytes);
+  operation.tagged.tag = fabric_tag(tag_base_, tag);
+  operation.flags = completion_level(link, operation, !early);
   if (numbering_.covers(tag)) {
     operation.tagged.data = position;
     operation.flags |= FI_REMOTE_CQ_DATA;
@@ -68,9 +77,16 @@ Request* Sender::try_send(Buffer buffer, int tag) {
   return &request;
 }
 
-[[gnu::noinline]] void Sender::ask_for_credit() {
-  if (std::exchange(asked_for_, sent_ + 1) != sent_ + 1)
-    session_.send(wire::Credit{number(), asked_for_});
+[[gnu::noinline]] void Sender::ask_for_credit(uint32_t count) {
+  advance(wanted_, count);
+  retry();
+}
+
+void Sender::retry() {
+  if (asked_for_ == wanted_ || fault_) return;
+  if (!session_.has_room_for_message()) return worker_.retry_later(*this);
+  asked_for_ = wanted_;
+  session_.send(wire::Credit{number(), wanted_, wanted_});
 }
 
 void Sender::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
@@ -85,9 +101,11 @@ stats::Missing Sender::missing(const transport::Wait& wait) const {
 }
 
 Receiver::Receiver(transport::Worker& worker, transport::Session& session,
-                   const wire::Connect& request, memory::Use use)
-    : transport::Receiver(worker, session, request, use),
+                   const wire::Connect& request, transport::Habits habits)
+    : transport::Receiver(worker, session, request, habits),
       receives_(worker.endpoint({0, false}).receives(fabric::Lane::data_in)),
+      tag_salt_(random_bits()),
+      tag_base_(tag_base(receiver_, tag_salt_)),
       early_bytes_(max_message_bytes_),
       early_messages_(kEarlyMessages) {
   if (worker.capabilities().allocates_unexpected_messages) early_bytes_ = kEarlyBytesIfAllocated;
@@ -99,6 +117,19 @@ Receiver::Receiver(transport::Worker& worker, transport::Session& session,
 void Receiver::describe_early_sends(wire::Accept& accept) const {
   accept.early_bytes = early_bytes_;
   accept.early_messages = early_messages_;
+  accept.tag_salt = tag_salt_;
+}
+
+[[gnu::always_inline]] inline void Receiver::post(Request& request, Buffer buffer, int tag) {
+  worker_.receives.take(1);
+  fabric::Operation& operation =
+      receives_.endpoint->prepare(fabric::Verb::tagged_receive, *this, &request, cookie(0));
+  operation.local = {buffer.data, buffer.bytes};
+  operation.descriptor = buffer.handle->region->descriptors[0];
+  operation.tagged.tag = fabric_tag(tag_base_, tag);
+  operation.tagged.data = numbering_.covers(tag) ? posted_ : fabric::kAnyData;
+  ++posted_;
+  receives_.endpoint->submit(operation, receives_);
 }
 
 Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t /*count*/) {
@@ -107,16 +138,15 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   Request& request = new_request(transport::Direction::receive, 1, 1);
   request.sizes[0] = static_cast<int>(buffer.bytes);
   request.handles[0] = buffer.handle;
-  fabric::Operation& operation =
-      receives_.endpoint->prepare(fabric::Verb::tagged_receive, *this, &request, cookie(0));
-  operation.local = {buffer.data, buffer.bytes};
-  operation.descriptor = buffer.handle->region->descriptors[0];
-  operation.tagged.tag = fabric_tag(receiver_, tags[0]);
-  operation.tagged.data = numbering_.covers(tags[0]) ? posted_ : fabric::kAnyData;
-  receives_.endpoint->submit(operation, receives_);
+  request.sequence = tags[0];
+  if (held_count_ != 0 || receives_.first_waiting || !worker_.receives.has_spare(1)) [[unlikely]] {
+    hold(request, buffer.data);
+    return &request;
+  }
+  post(request, buffer, tags[0]);
 
   // The sender needs no news of this receive if it may send that message early anyway.
-  if (2 * (++posted_ - announced_) > early_messages_ || buffer.bytes > early_bytes_ ||
+  if (2 * (posted_ - announced_) > early_messages_ || buffer.bytes > early_bytes_ ||
       sender_waits_) {
     if (open_ == 1)
       Receiver::send_deferred();
@@ -126,11 +156,54 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   return &request;
 }
 
+[[gnu::cold, gnu::noinline]] void Receiver::hold(Request& request, char* data) {
+  if (!worker_.receives.has_spare(1)) worker_.note_receives_used_up();
+  request.data = data;
+  held_[(posted_ + held_count_++) % kMaxReceives] = &request;
+  worker_.retry_later(*this);
+}
+
+// A count says which receives the sender wants only if they have one tag, as NCCL's do.
+bool Receiver::held_is_wanted() const {
+  if (peer_closed_ || session_.doom()) return true;  // it can ask no more
+  if (sender_waits_ && wire::precedes(posted_, wanted_)) return true;
+  for (const Request* request = requests_; request; request = request->next)
+    if (request->direction == transport::Direction::receive && request->pending != 0 &&
+        request->sequence != held_[posted_ % kMaxReceives]->sequence)
+      return true;
+  return false;
+}
+
+// Posts what it may of the held receives. At most one receive waits for the provider at a time.
+void Receiver::retry() {
+  if (fault_ || closed_) return;
+  while (held_count_ != 0 && !receives_.first_waiting && worker_.receives.has_any()) {
+    if (!worker_.receives.has_spare(1)) {
+      if (!held_is_wanted()) break;
+      mark("receive-posted-on-demand");
+    }
+    Request& request = *held_[posted_ % kMaxReceives];
+    --held_count_;
+    post(request, {request.data, static_cast<uint32_t>(request.sizes[0]), request.handles[0]},
+         static_cast<int>(request.sequence));
+  }
+  if (held_count_ != 0) worker_.retry_later(*this);
+  send_deferred();
+}
+
+// Credit is only for what the provider has taken: a message without a receive can stall a socket.
 [[gnu::noinline]] void Receiver::send_deferred() {
-  if (announced_ == posted_) return;
-  announced_ = posted_;
-  sender_waits_ = false;
-  session_.send(wire::Credit{number(), posted_});
+  if (fault_) return;
+  const bool refused = receives_.first_waiting && receives_.first_waiting->client == this;
+  const uint32_t taken = posted_ - refused;
+  const uint32_t accepted = held_count_ != 0 ? posted_ + held_count_ : taken;
+  if (refused) worker_.retry_later(*this);
+  if (taken == announced_ && !wire::precedes(announced_accepted_, accepted)) return;
+  if (!session_.has_room_for_message()) return worker_.retry_later(*this);
+  announced_ = taken;
+  announced_accepted_ = accepted;
+  sender_waits_ = sender_waits_ && wire::precedes(taken, wanted_);
+  session_.send(wire::Credit{number(), taken, accepted});
 }
 
 void Receiver::completed(const fabric::Operation& operation, size_t received_bytes) {
@@ -138,6 +211,9 @@ void Receiver::completed(const fabric::Operation& operation, size_t received_byt
   if (received_bytes > operation.local.iov_len) [[unlikely]]
     return failed(operation, {FI_ETRUNC, {}});
   Request& request = *static_cast<Request*>(operation.subject);
+  worker_.receives.give(1);
+  if (users_handles_ != 0) [[unlikely]]
+    check_filled(*request.handles[0], received_bytes, operation.local.iov_len);
   request.sizes[0] = static_cast<int>(received_bytes);
   --request.pending;
   ++session_.messages;
@@ -146,25 +222,20 @@ void Receiver::completed(const fabric::Operation& operation, size_t received_byt
 }
 
 void Receiver::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
+  worker_.receives.give(1);
   if (failure.error != FI_ETRUNC && failure.error != FI_EMSGSIZE)
     return Comm::failed(operation, failure);
-  fail(transport::make_fault(
-      Status::invalid_usage,
-      format("a message is larger than its receive of %zu bytes", operation.local.iov_len),
-      "The sendrecv protocol cannot truncate: check that the ranks agree on their sizes."));
+  too_long(0, operation.local.iov_len);
 }
 
 void Receiver::on_message(const wire::Message& message) {
-  if (message.kind == wire::Kind::bye) sent_in_all_ = message.as<wire::Bye>().messages_sent;
-  if (message.kind != wire::Kind::credit || closed_ ||
-      !wire::precedes(announced_, message.as<wire::Credit>().posted))
-    return;
-  send_deferred();
-  sender_waits_ = wire::precedes(announced_, message.as<wire::Credit>().posted);
+  if (message.kind != wire::Kind::credit || closed_) return;
+  const uint32_t wanted = message.as<wire::Credit>().posted;
+  if (!wire::precedes(announced_, wanted)) return;
+  if (!std::exchange(sender_waits_, true)) wanted_ = wanted;
+  advance(wanted_, wanted);
+  worker_.retry_later(*this);
 }
-
-// A message that nobody received would meet the next comm with this number, so this one keeps it.
-bool Receiver::is_finished() const { return Comm::is_finished() && sent_in_all_ == posted_; }
 
 stats::Missing Receiver::missing(const transport::Wait& wait) const {
   return wait.direction == transport::Direction::flush ? stats::Missing::completion

@@ -37,12 +37,16 @@ struct Grant {
     const uint64_t head = fold(w[0] ^ kChecksumSeed, w[1] ^ kChecksumFactor);
     return mix(fold(head ^ w[2], w[3] ^ kChecksumSeed), w[4]);
   }
+  // The receiver is short of room in its completion queue, so the sender must ask for leave.
+  static constexpr uint32_t kConditional = 1U << 31;
+  uint32_t room() const { return size & ~kConditional; }
+
   uint64_t expected_check() const { return check_of(std::bit_cast<Words>(*this)); }
 
   uint32_t sequence;
   int32_t tag;
   wire::Target buffer;
-  uint32_t size;
+  uint32_t size;  // and kConditional
   uint8_t slot;
   uint8_t use;          // counts the openings of this slot
   uint8_t number;       // the tag's, or kNoNumber
@@ -50,6 +54,8 @@ struct Grant {
   uint64_t check;
 };
 static_assert(sizeof(Grant) == 48 && offsetof(Grant, check) == 40);
+
+static_assert(kMaxMessageBytes < Grant::kConditional);
 
 constexpr size_t kMailboxBytes = kMailboxEntries * sizeof(Grant);
 

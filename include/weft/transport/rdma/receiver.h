@@ -1,6 +1,7 @@
 // The receiving end of the RDMA protocol: it grants buffers, and counts the writes into them.
 #pragma once
 
+#include <bitset>
 #include <optional>
 
 #include "weft/transport/comm.h"
@@ -14,12 +15,13 @@ using transport::Request;
 class Receiver final : public transport::Receiver {
  public:
   Receiver(transport::Worker& worker, transport::Session& session, const wire::Connect& request,
-           memory::Use use);
+           transport::Habits habits);
   ~Receiver() override;
 
   void write_arrived(uint32_t immediate, uint32_t bytes, uint32_t rail) override;
   Request* try_receive(const Buffer* buffers, const int* tags, uint32_t count) override;
   void send_deferred() override;
+  void retry() override;
   void fenced() override;
   void resume() override;
   stats::Missing missing(const transport::Wait& wait) const override;
@@ -37,6 +39,7 @@ class Receiver final : public transport::Receiver {
     uint8_t stripes_seen;
     uint8_t use;
     uint8_t next_free;
+    bool counted;  // against the worker's allowance
     enum class State : uint8_t { free, waiting, copying } state;
   };
 
@@ -55,7 +58,8 @@ class Receiver final : public transport::Receiver {
 
   uint8_t number_for(int tag);
   Slot* waiting_slot(uint32_t number, uint32_t index);
-  void grant(Request& request, uint32_t position, Buffer buffer, int tag, uint8_t number);
+  void grant(Request& request, uint32_t position, Buffer buffer, int tag, uint8_t number,
+             bool counted);
   bool may_hold_grants() const;
   void write_grants(uint32_t first, uint32_t count);
   void grants_delivered(const fabric::Operation& operation);
@@ -97,6 +101,7 @@ class Receiver final : public transport::Receiver {
   std::array<NumberedTag, kNumberedTags> tags_{};
 
   std::array<Slot, kSlots> slots_{};
+  std::bitset<kSlots> asked_;     // for leave, which is still to be given
   uint32_t copies_waiting_ = 0;   // cells whose copy to the GPU waits for a rail
   uint32_t first_copy_rail_ = 0;  // to try when no peer can say which rails work
   std::array<Request*, kMailboxEntries> undelivered_{};  // whose grant each entry holds

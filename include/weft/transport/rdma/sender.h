@@ -15,7 +15,8 @@ using transport::Request;
 class Sender final : public transport::Sender {
  public:
   Sender(transport::Worker& worker, transport::Session& session, uint32_t listener,
-         memory::Use use);
+         transport::Habits habits);
+  ~Sender() override;
 
   void fenced() override;
   void resume() override;
@@ -28,7 +29,7 @@ class Sender final : public transport::Sender {
     Grant grant;
     Slot* next_offered;
     uint32_t bytes_written;
-    enum class State : uint8_t { idle, offered, written } state;
+    enum class State : uint8_t { idle, offered, asked, written } state;
   };
 
   // The latest eager message that began in one of the receiver's cells.
@@ -45,6 +46,9 @@ class Sender final : public transport::Sender {
     uint32_t cell_queue;  // their cells, four bits each, the oldest lowest
   };
 
+  Request& use_grant(Slot** place, Buffer buffer);
+  Request* send_with_care(Slot** place, char* data, uint32_t bytes, const memory::Handle* handle);
+  void on_leave(Slot& slot);
   Request* try_eager(char* data, uint32_t bytes, const memory::Handle* handle, int tag);
   void read_memory() override;
   bool take_grant(const Grant::Words& words);
@@ -66,9 +70,10 @@ class Sender final : public transport::Sender {
   bool paused_ = true;  // until accepted, and from a fence until the receiver has reported
   std::optional<wire::Report> report_;
 
-  const memory::Lease mailbox_;
+  memory::Lease mailbox_;
   uint32_t mailbox_position_ = 0;
   uint32_t next_sequence_ = wire::kFirstSequence;
+  uint32_t asking_ = 0;  // slots that wait for leave
   Slot* first_offered_ = nullptr;
   Slot** end_of_offered_ = &first_offered_;
 

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+
+#include "weft/fabric/domain.h"
+#include "weft/fabric/forks.h"
+
+namespace weft::fabric {
+
+// The entries of one address vector, each shared by all the paths to that address.
+class AddressBook {
+ public:
+  AddressBook(const Domain& domain, fid_av* vector) : domain_(domain), vector_(vector) {}
+
+  fi_addr_t acquire(const Address& address);
+  // The entry goes with its last path, if that is allowed and the provider can do it.
+  void release(fi_addr_t number, bool may_remove);
+  void remove_all();
+
+ private:
+  struct Entry {
+    Address address;
+    fi_addr_t number = FI_ADDR_NOTAVAIL;
+    uint32_t paths = 0;
+    std::optional<KeptFromChildren> sockets;
+  };
+  using Entries = std::list<Entry>;
+
+  void remove(Entries::iterator entry);
+
+  const Domain& domain_;
+  fid_av* const vector_;
+  Entries entries_;  // newest first
+  std::map<Address, Entries::iterator> by_address_;
+  std::map<fi_addr_t, Entries::iterator> by_number_;
+};
+
+}  // namespace weft::fabric
