@@ -1,4 +1,5 @@
 tests_blackbox_SOURCES += \
+  tests/faults/budgets.cc \
   tests/faults/chaos.cc \
   tests/faults/efa.cc \
   tests/faults/flat.h \
@@ -9,6 +10,8 @@ tests_blackbox_SOURCES += \
   tests/faults/rails.cc \
   tests/faults/reuse.cc \
   tests/faults/soak.cc \
+  tests/faults/sockets.cc \
+  tests/faults/stalls.cc \
   tests/faults/time.h
 
 suites += \

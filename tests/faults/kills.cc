@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "tests/support/catch.h"
-#include "tests/support/process.h"
+#include "tests/support/peer.h"
 #include "tests/support/simulator.h"
 #include "tests/support/stream.h"
 
@@ -72,19 +72,12 @@ void gently_until(const char* what, useconds_t pause_us, const std::function<boo
   }
 }
 
-Comm establish(Site site, bool sends) {
-  Attempt attempt = sends ? Attempt(site, parent().read<Handle>()) : Attempt(site);
-  if (!sends) parent().write(attempt.handle());
-  gently_until("a connection", 500, [&] { return attempt.poll(); });
-  return attempt.take();
-}
-
 // One rank's communicator. Its members go in the order of NCCL's teardown.
 class Communicator {
  public:
   Communicator(const Story& story, bool sends)
       : story_(story),
-        comm_(establish(site_, sends)),
+        comm_(meet(site_, parent(), sends)),
         end_(make_end(
             comm_, story.plan,
             {.seed = story.seed, .rounds = kEndless, .window = kDepth, .arena_limit = 20 * kMiB})) {

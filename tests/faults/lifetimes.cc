@@ -20,11 +20,6 @@ auto on_passing_thread(Work work) {
   return std::async(std::launch::async, std::move(work)).get();
 }
 
-// In real time, for the fabric to deliver what is on its way.
-void poll_briefly(const std::function<void()>& poll) {
-  for (int i = 0; i < 200; ++i, usleep(100)) poll();
-}
-
 // Lets up to this much plugin time pass, slowly enough for the housekeeper to keep up.
 bool within(double seconds, const std::function<bool()>& ready) {
   const StoppedClock stopped;
@@ -85,7 +80,7 @@ TEST_CASE("Before table v11, a losing handle says to try again for ten seconds",
     // The wait before the rejection does not count.
     if (!closes_first) REQUIRE(seconds_until(failed, 15, kWithKernel) > 15);
     listener.reset();
-    poll_briefly(failed);
+    poll_for(30, failed);
     REQUIRE(seconds_until(failed, kLosersGraceS - 1, kWithKernel) > kLosersGraceS - 1);
     CHECK(works(winner));
     CHECK(warnings().empty());
@@ -127,7 +122,7 @@ TEST_CASE("What an ended thread left half made is released", "[lifetimes]") {
           if (leftover == losing_connect) peer.close_listener();
           if (leftover == listener) return;
           Attempt connecting({context, 0}, handle);
-          poll_briefly([&] { connecting.poll(); });
+          poll_for(30, [&] { connecting.poll(); });
         });
       }
       check_returns_to(baseline);

@@ -7,7 +7,7 @@
 
 #include "tests/faults/time.h"
 #include "tests/support/catch.h"
-#include "tests/support/process.h"
+#include "tests/support/peer.h"
 #include "tests/support/simulator.h"
 
 namespace weft::test {
@@ -39,17 +39,6 @@ struct Life {
   }
 };
 
-Comm establish(Site site, const Channel& other, bool sends) {
-  Attempt attempt = sends ? Attempt(site, other.read<Handle>()) : Attempt(site);
-  if (!sends) other.write(attempt.handle());
-  until("a connection", [&] { return attempt.poll(); });
-  return attempt.take();
-}
-
-void poll_for(int milliseconds, const std::function<void()>& poll) {
-  for (int i = 0; i < 4 * milliseconds; ++i, usleep(250)) poll();
-}
-
 // Reports that it is ready, and keeps polling until it is told to go on.
 void wait_for_parent(End& end) {
   poll_for(10, [&] { end.step(); });
@@ -62,7 +51,7 @@ void wait_for_parent(End& end) {
 void live(const Life& life) {
   Context context;
   const Site site(context, 0);
-  const Comm comm = establish(site, parent(), life.scene.rank_sends());
+  const Comm comm = meet(site, parent(), life.scene.rank_sends());
   const Link other = open_link(site, site);
   const auto end = life.start(comm);
   drive({end.get()});
@@ -110,7 +99,7 @@ int free_port() {
 struct Partner {
   Partner(const Child& rank, const Life& life)
       : comm((rank.channel().write(life),
-              establish({context, 0}, rank.channel(), !life.scene.rank_sends()))),
+              meet({context, 0}, rank.channel(), !life.scene.rank_sends()))),
         end(life.start(comm)) {
     drive({end.get()});
     await(rank);

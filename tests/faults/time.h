@@ -46,6 +46,11 @@ inline double seconds_until(const std::function<bool()>& ready, double limit_s, 
   }
 }
 
+// Polls in real time, for a kernel or another process to deliver what is on its way.
+inline void poll_for(int milliseconds, const std::function<void()>& poll) {
+  for (int i = 0; i < 4 * milliseconds; ++i, usleep(250)) poll();
+}
+
 inline double seconds_to_fail(End& end, double limit_s, Pace pace = kWithKernel) {
   const auto failed = [&] {
     end.step();

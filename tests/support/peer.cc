@@ -1,6 +1,7 @@
 #include "tests/support/peer.h"
 
 #include <poll.h>
+#include <unistd.h>
 
 #include <optional>
 
@@ -81,6 +82,15 @@ TEST_CASE(kRole, "[.peer]") {
     order = parent().read<Order>();
     parent().write(servant.obey(order));
   }
+}
+
+Comm meet(Site site, const Channel& channel, bool sends) {
+  Attempt attempt = sends ? Attempt(site, channel.read<Handle>()) : Attempt(site);
+  if (!sends) channel.write(attempt.handle());
+  for (const Stopwatch watch; !attempt.poll(); usleep(500)) {
+    if (watch.seconds() > patience_s()) fail("hung waiting for a connection");
+  }
+  return attempt.take();
 }
 
 Peer::Peer(const Environment& changes, int device) : child_(kRole, with_device(changes, device)) {}

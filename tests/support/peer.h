@@ -7,6 +7,9 @@
 
 namespace weft::test {
 
+// One end of a connection, whose handle travels over the channel from the receiver to the sender.
+Comm meet(Site site, const Channel& channel, bool sends);
+
 class Peer {
  public:
   explicit Peer(const Environment& changes = {}, int device = 1);

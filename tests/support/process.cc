@@ -12,6 +12,7 @@
 #include <cctype>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 
 #include "tests/support/catch.h"
 #include "tests/support/check.h"
@@ -32,6 +33,13 @@ Environment changed_environment(const Environment& changes) {
     if (change != name_of(change)) result.push_back(change);
   }
   return result;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 // Catch2 gives commas and brackets in a filter a meaning.
@@ -87,7 +95,7 @@ void Channel::read_bytes(void* data, size_t size) const {
   if (recv(fd_, data, size, 0) != static_cast<ssize_t>(size)) fail("the other process has gone");
 }
 
-Child::Child(const std::string& test_case, const Environment& changes) {
+Child::Child(const std::string& test_case, const Environment& changes, std::vector<std::string> launcher) {
   int ends[2];
   output_fd_ = memfd_create("output", MFD_CLOEXEC);
   if (output_fd_ < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -96,10 +104,10 @@ Child::Child(const std::string& test_case, const Environment& changes) {
   channel_ = Channel(ends[0]);
 
   Environment environment = changed_environment(changes);
-  std::vector<char*> pointers;
-  for (std::string& entry : environment) pointers.push_back(entry.data());
-  pointers.push_back(nullptr);
-  const std::string filter = filter_for(test_case);
+  std::vector<std::string> command = std::move(launcher);
+  command.push_back(command.empty() ? "/proc/self/exe" : std::filesystem::read_symlink("/proc/self/exe"));
+  command.push_back(filter_for(test_case));
+  const std::vector<char*> arguments = pointers_to(command), variables = pointers_to(environment);
 
   pid_ = fork();
   if (pid_ == 0) {
@@ -109,15 +117,15 @@ Child::Child(const std::string& test_case, const Environment& changes) {
     dup2(ends[1], STDIN_FILENO);
     dup2(output_fd_, STDOUT_FILENO);
     dup2(output_fd_, STDERR_FILENO);
-    execle("/proc/self/exe", program_invocation_name, filter.c_str(), nullptr, pointers.data());
+    execvpe(arguments[0], arguments.data(), variables.data());
     _exit(127);
   }
   close(ends[1]);
   if (pid_ < 0) fail("cannot fork");
 }
 
-Child::Child(void (*body)(), const Environment& changes)
-    : Child(kFunctionRole, with_function(changes, body)) {}
+Child::Child(void (*body)(), const Environment& changes, std::vector<std::string> launcher)
+    : Child(kFunctionRole, with_function(changes, body), std::move(launcher)) {}
 
 Child::~Child() {
   if (!ended_) kill();

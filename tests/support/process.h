@@ -42,9 +42,10 @@ class Channel {
 // Runs one test case in a new process, which ends with this object at the latest.
 class Child {
  public:
-  Child(const std::string& test_case, const Environment& changes);
+  // A `launcher` is a command that ends by executing its further arguments.
+  Child(const std::string& test_case, const Environment& changes, std::vector<std::string> launcher = {});
   // Runs a function instead, or a lambda that captures nothing. `parent` brings its arguments.
-  explicit Child(void (*body)(), const Environment& changes = {});
+  explicit Child(void (*body)(), const Environment& changes = {}, std::vector<std::string> launcher = {});
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
