@@ -115,7 +115,8 @@ TEST_CASE("More idle comms than the budget has receives hold up no busy one", "[
   isolated({"OFI_NCCL_CQ_SIZE=1024"}, [] { get_past_idlers(600, 1, false); });
 }
 
-TEST_CASE("Idle receives past the provider's queue hold up no busy comm", "[budgets][sim][sendrecv]") {
+TEST_CASE("Idle receives past the provider's queue hold up no busy comm",
+          "[budgets][sim][sendrecv]") {
   isolated({"WEFT_SIM_RX_DEPTH=96"}, [] { get_past_idlers(30, 8, false); });
 }
 
@@ -126,9 +127,9 @@ TEST_CASE("Sends that wait on many comms hold up no busy one", "[budgets]") {
     std::deque<Stream> streams;
     std::vector<End*> waiting;
     for (size_t i = 0; i < 150; ++i) {
-      Stream& stream = streams.emplace_back(links.emplace_back(open_link({from, 0}, {to, 0})),
-                                            Plan{{i % 2 == 0 ? 100 : 40 * kKiB}},
-                                            Style{.seed = i, .window = 8});
+      Stream& stream =
+          streams.emplace_back(links.emplace_back(open_link({from, 0}, {to, 0})),
+                               Plan{{i % 2 == 0 ? 100 : 40 * kKiB}}, Style{.seed = i, .window = 8});
       stream.run();
       stream.sender.add_rounds(8);
       stream.receiver.add_rounds(8);

@@ -26,44 +26,51 @@ enum class Reaction {
   aborts_too,  // with successes and errors unread, having dozed through the victim's fate
 };
 
-// All that a seed decides. Each process works it out for itself.
 struct Story {
-  explicit Story(uint64_t chosen) : seed(chosen) {
-    std::mt19937_64 random(seed);
-    // Each of EFA's protocols has an error path of its own.
-    const size_t sizes[] = {1 + random() % 200, 48 * kKiB,
-                            2'000'000,          1 + random() % (size_t{4096} << random() % 9),
-                            8 * kKiB,           128 * kKiB};
-    const uint64_t kind = seed % 5;
-    for (size_t i = 0; i < (kind < 4 ? 1 : 7); ++i) {
-      plan.push_back({sizes[kind < 4 ? kind : random() % std::size(sizes)]});
-    }
-    messages = random() % 8 == 0 ? 0 : 1 + random() % (2 * kDepth);
-    delay_us = random() % (100 << random() % 8);
-    survivor_counts = random() % 2 == 0;
-    reaction = static_cast<Reaction>(random() % 4);
-    aborter_stays = random() % 2 == 0;
-  }
-
-  bool sender_goes() const { return seed % 2 == 0; }
-  bool aborts() const { return seed / 2 % 2 == 0; }
-
-  std::string describe() const {
-    std::string sizes;
-    for (const Message& message : plan) sizes += format(" %zu", message.bytes);
-    return format("seed %" PRIu64 ": the %s %s after %" PRIu64 " messages of%s bytes", seed,
-                  sender_goes() ? "sender" : "receiver", aborts() ? "aborts" : "is killed",
-                  messages, sizes.c_str());
-  }
-
   uint64_t seed;
-  Plan plan;
-  uint64_t messages;     // that one rank finishes
-  bool survivor_counts;  // which one: its last acknowledgement is then still on its way
-  useconds_t delay_us;   // from then to the victim's fate
+  bool sender_goes;
+  bool aborts;                  // or else it is killed
+  std::array<size_t, 7> sizes;  // in turn
+  uint64_t messages;            // that one rank finishes
+  bool survivor_counts;         // which rank: its last acknowledgement is then still on its way
+  useconds_t delay_us;          // from then to the victim's fate
   Reaction reaction;
   bool aborter_stays;  // its process outlives its communicator by a while
+
+  Plan plan() const {
+    Plan made;
+    for (const size_t bytes : sizes) made.push_back({bytes});
+    return made;
+  }
+
+  std::string describe() const {
+    return format("seed %" PRIu64 ": the %s %s after %" PRIu64 " messages, the first of %zu bytes",
+                  seed, sender_goes ? "sender" : "receiver", aborts ? "aborts" : "is killed",
+                  messages, sizes[0]);
+  }
 };
+
+// Twenty seeds in a row give each fate to each end, with each kind of size.
+Story random_story(uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Story story{};
+  story.seed = seed;
+  story.sender_goes = seed % 2 == 0;
+  story.aborts = seed / 2 % 2 == 0;
+  // Each of EFA's protocols has an error path of its own.
+  const size_t largest = size_t{4096} << random() % 9;
+  const size_t sizes[] = {1 + random() % 200,     48 * kKiB, 2'000'000,
+                          1 + random() % largest, 8 * kKiB,  128 * kKiB};
+  for (size_t& bytes : story.sizes)
+    bytes = sizes[seed % 5 < 4 ? seed % 5 : random() % std::size(sizes)];
+  story.messages = random() % 8 == 0 ? 0 : 1 + random() % (2 * kDepth);
+  story.survivor_counts = random() % 2 == 0;
+  const uint64_t longest_us = 100 << random() % 8;
+  story.delay_us = random() % longest_us;
+  story.reaction = static_cast<Reaction>(random() % 4);
+  story.aborter_stays = random() % 2 == 0;
+  return story;
+}
 
 // Sleeps between polls, so that many of these tests can share a few cores.
 void gently_until(const char* what, useconds_t pause_us, const std::function<bool()>& ready) {
@@ -79,7 +86,7 @@ class Communicator {
       : story_(story),
         comm_(meet(site_, parent(), sends)),
         end_(make_end(
-            comm_, story.plan,
+            comm_, story.plan(),
             {.seed = story.seed, .rounds = kEndless, .window = kDepth, .arena_limit = 20 * kMiB})) {
   }
 
@@ -168,23 +175,23 @@ class Communicator {
 };
 
 void be_victim() {
-  const Story story(parent().read<uint64_t>());
-  Communicator communicator(story, story.sender_goes());
+  const auto story = parent().read<Story>();
+  Communicator communicator(story, story.sender_goes);
   communicator.stream_until_fate();
   communicator.abort();
 }
 
 void be_survivor() {
-  const Story story(parent().read<uint64_t>());
-  Communicator(story, !story.sender_goes()).survive();
+  const auto story = parent().read<Story>();
+  Communicator(story, !story.sender_goes).survive();
 }
 
 // Returns what went wrong, if anything.
 std::string play(const Story& story) {
   Child victim(be_victim), survivor(be_survivor);
-  for (const Child* rank : {&victim, &survivor}) rank->channel().write(story.seed);
-  const Child& sender = story.sender_goes() ? victim : survivor;
-  const Child& receiver = story.sender_goes() ? survivor : victim;
+  for (const Child* rank : {&victim, &survivor}) rank->channel().write(story);
+  const Child& sender = story.sender_goes ? victim : survivor;
+  const Child& receiver = story.sender_goes ? survivor : victim;
   sender.channel().write(receiver.channel().read<Handle>());
   for (const Child* rank : {&victim, &survivor}) rank->channel().read<bool>();
   for (const Child* rank : {&victim, &survivor}) rank->channel().write(true);
@@ -193,7 +200,7 @@ std::string play(const Story& story) {
   if (story.reaction == Reaction::aborts_too) survivor.channel().write(true);
   usleep(story.delay_us);
   std::string report;
-  if (story.aborts()) {
+  if (story.aborts) {
     victim.channel().write(true);
     if (const std::string trouble = victim.trouble(); !trouble.empty()) {
       report += "the rank that aborted: " + trouble;
@@ -207,16 +214,52 @@ std::string play(const Story& story) {
   return report;
 }
 
-}  // namespace
-
-// Twenty seeds in a row give each fate to each end, with each kind of size.
-TEST_CASE("A kill or an abort at any moment gives no crash, hang or wrong byte", "[kills]") {
-  const uint64_t seeds = for_each_seed(5, [](uint64_t seed) {
-    const Story story(seed);
+void play_seeds(uint64_t default_count, const std::function<void(Story&)>& edit) {
+  const uint64_t seeds = for_each_seed(default_count, [&](uint64_t seed) {
+    Story story = random_story(seed);
+    edit(story);
     const std::string report = play(story);
     if (!report.empty()) FAIL_CHECK(story.describe() << "\n" << report);
   });
   CHECK(seeds > 0);
+}
+
+}  // namespace
+
+TEST_CASE("A kill or an abort at any moment gives no crash, hang or wrong byte", "[kills]") {
+  play_seeds(5, [](Story&) {});
+}
+
+// The next three aim at moments that few seeds find. They hit most often with a jitter of 3 ms.
+
+TEST_CASE("A receive that has finished can still be given an error", "[efa][sendrecv]") {
+  play_seeds(3, [](Story& story) {
+    story.sender_goes = story.survivor_counts = true;
+    story.aborts = false;
+    story.sizes.fill(2'000'000);
+    story.messages = 1 + story.seed % 3;
+    story.delay_us = 0;
+    story.reaction = story.seed % 2 == 0 ? Reaction::stays_busy : Reaction::waits;
+  });
+}
+
+TEST_CASE("A send can be given an error for each of its packets", "[efa][sendrecv]") {
+  play_seeds(2, [](Story& story) {
+    story.sender_goes = story.aborts = false;
+    story.sizes.fill(48 * kKiB);
+    story.messages = kDepth;
+    story.reaction = story.seed % 2 == 0 ? Reaction::stays_busy : Reaction::waits;
+  });
+}
+
+TEST_CASE("An abort can follow a poll that stopped short of an error", "[efa][rdma]") {
+  play_seeds(3, [](Story& story) {
+    story.sender_goes = story.survivor_counts = story.aborts = false;
+    story.sizes.fill(600 * kKiB);
+    story.messages = 2;
+    story.delay_us = 1000 * (story.seed % 3);
+    story.reaction = Reaction::aborts_too;
+  });
 }
 
 }  // namespace weft::test

@@ -95,7 +95,8 @@ void Channel::read_bytes(void* data, size_t size) const {
   if (recv(fd_, data, size, 0) != static_cast<ssize_t>(size)) fail("the other process has gone");
 }
 
-Child::Child(const std::string& test_case, const Environment& changes, std::vector<std::string> launcher) {
+Child::Child(const std::string& test_case, const Environment& changes,
+             std::vector<std::string> launcher) {
   int ends[2];
   output_fd_ = memfd_create("output", MFD_CLOEXEC);
   if (output_fd_ < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -105,7 +106,8 @@ Child::Child(const std::string& test_case, const Environment& changes, std::vect
 
   Environment environment = changed_environment(changes);
   std::vector<std::string> command = std::move(launcher);
-  command.push_back(command.empty() ? "/proc/self/exe" : std::filesystem::read_symlink("/proc/self/exe"));
+  command.push_back(command.empty() ? "/proc/self/exe"
+                                    : std::filesystem::read_symlink("/proc/self/exe"));
   command.push_back(filter_for(test_case));
   const std::vector<char*> arguments = pointers_to(command), variables = pointers_to(environment);
 

@@ -43,9 +43,11 @@ class Channel {
 class Child {
  public:
   // A `launcher` is a command that ends by executing its further arguments.
-  Child(const std::string& test_case, const Environment& changes, std::vector<std::string> launcher = {});
+  Child(const std::string& test_case, const Environment& changes,
+        std::vector<std::string> launcher = {});
   // Runs a function instead, or a lambda that captures nothing. `parent` brings its arguments.
-  explicit Child(void (*body)(), const Environment& changes = {}, std::vector<std::string> launcher = {});
+  explicit Child(void (*body)(), const Environment& changes = {},
+                 std::vector<std::string> launcher = {});
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
