@@ -62,7 +62,8 @@ if HAVE_CATCH
 check_PROGRAMS += tests/sim/selftest/selftest
 TESTS += tests/sim/selftest/run.sh
 tests_sim_selftest_selftest_SOURCES = tests/sim/selftest/node.h \
-  tests/sim/selftest/defects_test.cc tests/sim/selftest/fabric_test.cc tests/sim/selftest/rules_test.cc
+  tests/sim/selftest/defects_test.cc tests/sim/selftest/fabric_test.cc \
+  tests/sim/selftest/reuse_test.cc tests/sim/selftest/rules_test.cc
 tests_sim_selftest_selftest_LDFLAGS = $(SIM_RPATH)
 tests_sim_selftest_selftest_LDADD = $(SIM_LIBS) libcatchmain.a $(CATCH_LIBS) $(FABRIC_LIBS)
 tests_sim_selftest_selftest_DEPENDENCIES = $(SIM_LIBS) libcatchmain.a

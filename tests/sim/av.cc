@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "tests/sim/inbox.h"
-#include "tests/sim/objects.h"
+#include "tests/sim/traffic.h"
 #include "weft/base/text.h"
 
 namespace weft::sim {
@@ -27,6 +27,7 @@ fi_addr_t insert_one(AddressVector& av, const std::byte* name) {
       av.free_entries.pop_back();
     }
     av.entries[known->second].address = address;
+    if (av.domain->defects.removes_newest_address) av.newest_in_slot[slot_of(address)] = address;
     ++world().counts[WEFT_SIM_AV_ENTRIES];
   }
   // EFA does not count repeated insertions, so one removal takes the entry from all its users.
@@ -49,11 +50,37 @@ int insert_addresses(fid_av* handle, const void* names, size_t count, fi_addr_t*
   return inserted;
 }
 
-bool in_use(const AddressVector& av, Address address) {
-  return std::any_of(av.endpoints.begin(), av.endpoints.end(), [&](const Endpoint* endpoint) {
-    return std::any_of(endpoint->operations.begin(), endpoint->operations.end(),
-                       [&](const auto& entry) { return entry.second.target == address; });
-  });
+// The efa fabric drops what it has under way with that peer. Before 2.1 that is the only safe way
+// to close, so there it is a breach only if the endpoint is used again.
+void check_unused(AddressVector& av, Address address) {
+  for (Endpoint* endpoint : av.endpoints) {
+    const bool in_use = std::ranges::any_of(
+        endpoint->operations, [&](const auto& entry) { return entry.second.target == address; });
+    if (av.domain->defects.close_crashes_mid_receive) {
+      endpoint->abandoned |= in_use;
+      forget_messages_from(*endpoint, address);
+    } else if (in_use) {
+      world().breach(14, kAbandoned);
+    }
+  }
+}
+
+// The address whose entry really goes.
+Address victim_of_removal(AddressVector& av, Address address) {
+  const auto newest = av.newest_in_slot.extract(slot_of(address));
+  if (!newest || newest.mapped() == address) return address;
+  world().breach(WEFT_SIM_RULE_DEFECT,
+                 "fi_av_remove deleted a later entry with the same GID and queue-pair number");
+  return newest.mapped();
+}
+
+void remove_one(AddressVector& av, Address address) {
+  check_unused(av, address);
+  const fi_addr_t index = av.index_of.extract(address).mapped();
+  av.entries[index] = {};
+  av.free_entries.push_back(index);
+  av.lately_removed[av.removals++ % av.lately_removed.size()] = address;
+  --world().counts[WEFT_SIM_AV_ENTRIES];
 }
 
 int remove_addresses(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t /*flags*/) {
@@ -65,15 +92,12 @@ int remove_addresses(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t 
       world().breach(WEFT_SIM_RULE_API, "fi_av_remove of an entry that does not exist");
       return -FI_EINVAL;
     }
-    if (--av.entries[indices[i]].insertions != 0) continue;
-    if (in_use(av, address)) {
-      world().breach(14, "an address was removed while an operation towards it is unfinished");
+    size_t& insertions = av.entries[indices[i]].insertions;
+    if (insertions > 1) {
+      --insertions;
+    } else {
+      remove_one(av, victim_of_removal(av, address));
     }
-    av.entries[indices[i]].address = 0;
-    av.free_entries.push_back(indices[i]);
-    av.index_of.erase(address);
-    av.lately_removed[av.removals++ % av.lately_removed.size()] = address;
-    --world().counts[WEFT_SIM_AV_ENTRIES];
   }
   return 0;
 }

@@ -1,4 +1,5 @@
-// What the strict profiles demand of a post.
+// What the strict profiles demand of a post, and of a close.
+#include <algorithm>
 #include <cinttypes>
 
 #include "tests/sim/traffic.h"
@@ -22,6 +23,7 @@ int check_shape(const Endpoint& endpoint, const Post& post) {
   const Interface& interface = *endpoint.interface;
   const auto misuse = [&](const char* why) { return refuse_post(WEFT_SIM_RULE_API, post, why); };
   if (!endpoint.enabled) return misuse("the endpoint is not enabled");
+  if (endpoint.abandoned) return refuse_post(14, post, kAbandoned);
   if (post.flags & (FI_MSG | FI_TAGGED | FI_RMA | kDirections) & ~endpoint.caps) {
     return misuse("the endpoint lacks that capability");
   }
@@ -64,7 +66,10 @@ int check_inject(const Endpoint& endpoint, const Post& post) {
 
 int check_gpu_options(const Endpoint& endpoint, const Post& post) {
   if (endpoint.interface->direct) return 0;
-  if (endpoint.cuda_calls_permitted) {
+  const bool never_copies =
+      !endpoint.domain->profile->efa && (world().cxi_copies_nothing || post.flags & FI_RMA);
+  if (endpoint.cuda_calls_permitted &&
+      !(endpoint.domain->defects.lacks_cuda_option && never_copies)) {
     return refuse_post(WEFT_SIM_RULE_GPU, post, "the provider may still call CUDA, and deadlock");
   }
   if (endpoint.shared_memory_permitted && endpoint.domain->profile->efa) {
@@ -97,6 +102,30 @@ int check_buffer(const Endpoint& endpoint, const Post& post, const Post::Buffer&
 }
 
 }  // namespace
+
+void check_close(const Endpoint& endpoint) {
+  const Defects& defects = endpoint.domain->defects;
+  const auto breach = [](const char* when, const char* outcome) {
+    world().breach(WEFT_SIM_RULE_DEFECT,
+                   format("an endpoint was closed %s, which %s", when, outcome));
+  };
+  if (defects.close_crashes_mid_receive &&
+      std::ranges::any_of(endpoint.arrivals,
+                          [](const auto& entry) { return entry.second.receive != 0; })) {
+    breach("with a message half received", "crashes the provider");
+  }
+  if (defects.close_crashes_on_seen_error &&
+      (endpoint.tx_cq->stopped_at_error || endpoint.rx_cq->stopped_at_error)) {
+    breach("after a CQ read stopped at an error that was not taken", "crashes the provider");
+  }
+  if (endpoint.flow_control_reads != 0) breach("during flow control", "calls abort()");
+  if (defects.close_waits_for_sends && waits_for_silent_peer(endpoint)) {
+    ++world().counts[WEFT_SIM_SLOW_CLOSES];
+    if (endpoint.domain->endpoints > 1) {
+      breach("with a send to an unreachable peer", "stops the other endpoints of its domain");
+    }
+  }
+}
 
 int check_post(Endpoint& endpoint, const Post& post, Operation& operation) {
   if (const int error = check_shape(endpoint, post)) return error;

@@ -140,12 +140,14 @@ void weft_sim_restore_rail(int nic, int peer, int other) {
 
 bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how) {
   const Locked lock;
+  std::map<uint64_t, Address> by_age;
   for (const auto& [address, endpoint] : world().endpoints) {
-    if (endpoint->side.nic != nic || endpoint->side.peer != peer || nth-- != 0) continue;
-    world().add_fault({nic, peer, WEFT_SIM_ALL, address, how});
-    return true;
+    const Side& side = endpoint->side;
+    if (side.nic == nic && side.peer == peer) by_age[side.serial] = address;
   }
-  return false;
+  if (nth >= by_age.size()) return false;
+  world().add_fault({nic, peer, WEFT_SIM_ALL, std::next(by_age.begin(), nth)->second, how});
+  return true;
 }
 
 unsigned weft_sim_raise_error(int nic, int peer, int error) {

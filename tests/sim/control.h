@@ -15,6 +15,11 @@
 //   DMABUF     0: neither NIC nor driver has DMA-BUF; only: GPU memory registers no other way (1)
 //   RECEIVE    unsolicited, or consume: each write with data uses up a receive (unsolicited)
 //   ORDERED    1: each aligned 128-byte block is placed in order, and EFA says so (0)
+//   QKEY       checked, or ignored: a native EFA write reaches whoever has its queue-pair number
+//   now DELIVERY   honoured, or ignored: what a native EFA write makes of FI_DELIVERY_COMPLETE
+//   HARSH      1: numbers and keys are reused, and the providers have their defects (0)
+//   ENDPOINTS  how many one NIC can have enabled (256)
+//   OVERFLOW_KIB   unexpected messages between two CQ reads that start CXI's flow control (6144)
 //   TX_DEPTH, RX_DEPTH   cap an endpoint's queues (the profile's)
 //   REFUSE     percentage of posts refused with -FI_EAGAIN although there is room (5)
 //   DELAY      the most CQ reads that one step of an operation waits; 0 keeps order (64)
@@ -124,6 +129,11 @@ enum WeftSimCount {
   WEFT_SIM_STRAY_WRITES,  // pieces dropped because their target endpoint had closed
   WEFT_SIM_FLUSHES,       // reads of GPU memory
   WEFT_SIM_DMABUF_MRS,    // registrations made through DMA-BUF
+  WEFT_SIM_EXTRA_ERRORS,  // error entries for operations that had ended already
+  WEFT_SIM_MISDELIVERED,  // pieces of writes that reached a later endpoint than the one they named
+  WEFT_SIM_REUSED_SLOTS,  // endpoints that got an earlier one's queue-pair number or CXI address
+  WEFT_SIM_SLOW_CLOSES,   // closes that would have waited for an unreachable peer
+  WEFT_SIM_FLOW_CONTROLS,
   WEFT_SIM_COUNT_KINDS,
 };
 uint64_t weft_sim_count(WeftSimCount what);

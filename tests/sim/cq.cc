@@ -48,6 +48,7 @@ ssize_t read_from(fid_cq* handle, void* entries, size_t count, fi_addr_t* source
   for (Endpoint* endpoint : cq.endpoints) {
     polled_peer = endpoint->side.peer;
     if (endpoint->stopped()) return -FI_EAGAIN;
+    if (std::exchange(endpoint->abandoned, false)) world().breach(14, kAbandoned);
     check_doorbells(*endpoint);
     make_progress(*endpoint);
   }
@@ -121,11 +122,26 @@ void add_completion(Endpoint& endpoint, CompletionQueue& cq, Completion completi
   cq.completions.push(completion);
 }
 
+void add_extra_error(Address endpoint, void* context, uint64_t flags, int error) {
+  world().much_later([=] {
+    Endpoint* owner = world().find_endpoint(endpoint);
+    if (!owner) return;
+    Completion completion{.error = error};
+    completion.entry.op_context = context;
+    completion.entry.flags = flags;
+    ++world().counts[WEFT_SIM_EXTRA_ERRORS];
+    add_completion(*owner, *(flags & FI_RECV ? owner->rx_cq : owner->tx_cq), completion);
+  });
+}
+
 ssize_t take_completions(CompletionQueue& cq, void* entries, size_t count, fi_addr_t* sources) {
   size_t taken = 0;
   while (!cq.completions.empty()) {
     const Completion& completion = cq.completions.front();
-    if (completion.error != 0) return taken != 0 ? ssize_t(taken) : -FI_EAVAIL;
+    if (completion.error != 0) {
+      cq.stopped_at_error = taken != count;
+      return taken != 0 ? ssize_t(taken) : -FI_EAVAIL;
+    }
     if (!completion.hidden) {
       if (taken == count) return ssize_t(taken);
       if (sources) sources[taken] = source_of(completion);
@@ -145,6 +161,7 @@ ssize_t take_error(CompletionQueue& cq, fi_cq_err_entry* entry) {
   entry->err = entry->prov_errno = completion.error;
   if (entry->err_data_size == 0) entry->err_data = nullptr;
   entry->err_data_size = 0;
+  cq.stopped_at_error = false;
   retire(cq);
   return 1;
 }

@@ -13,8 +13,6 @@
 namespace weft::sim {
 namespace {
 
-constexpr size_t kMaxEndpoints = 256;
-
 int misuse(const char* what) {
   world().breach(WEFT_SIM_RULE_API, what);
   return -FI_EOPBADSTATE;
@@ -66,6 +64,38 @@ int bind_endpoint(fid* handle, fid* other, uint64_t flags) {
   return 0;
 }
 
+// Takes the NIC's lowest free slot.
+int take_slot(Endpoint& endpoint) {
+  Side& side = endpoint.side;
+  const bool efa = endpoint.domain->profile->efa;
+  Nic& nic = world().nics[side.nic];
+  for (size_t tries = 0; tries < world().settings.endpoints; ++tries) {
+    const size_t number = world().settings.harsh ? tries : nic.next_slot++ % kSlotsPerNic;
+    const Address slot =
+        world().wire.address_for((Address(side.nic) << kSlotBits | number) << kLifeBits);
+    if (world().occupant(slot)) continue;
+    endpoint.slot = &nic.slots[number];
+    uint32_t& life = endpoint.slot->life;
+    world().counts[WEFT_SIM_REUSED_SLOTS] += life != 0;
+    life = life % ((1U << kLifeBits) - 1) + 1;
+    side.address = slot | life;
+    side.name = efa || !world().settings.harsh ? side.address : slot;
+    endpoint.arrivals = std::exchange(endpoint.slot->cut_writes, {});
+    world().endpoints[side.address] = &endpoint;
+    return 0;
+  }
+  return efa ? -FI_ENOMEM : -FI_ENOSPC;
+}
+
+void leave_slot(Endpoint& endpoint) {
+  world().forget_endpoint(endpoint.side.address);
+  if (!endpoint.slot) return;
+  for (const auto& [source, arrival] : endpoint.arrivals) {
+    if (arrival.receive != 0 || arrival.inherited) continue;
+    endpoint.slot->cut_writes[source] = {arrival.missing_bytes, 0, true};
+  }
+}
+
 int control_endpoint(fid* handle, int command, void* /*argument*/) {
   if (command != FI_ENABLE) return -FI_ENOSYS;
   const Locked lock;
@@ -75,16 +105,17 @@ int control_endpoint(fid* handle, int command, void* /*argument*/) {
   if (!endpoint.av || !endpoint.tx_cq || !endpoint.rx_cq) {
     return misuse("an endpoint was enabled without an address vector or CQ");
   }
-  const uint64_t serial = ++world().last_endpoint;
-  if (serial >> kSerialBits) fatal("out of endpoint addresses");
+  endpoint.side.serial = ++world().last_endpoint;
   if (endpoint.domain->profile->unchecked) {
     if (endpoint.tx_cq != endpoint.rx_cq) return -FI_ENOSYS;
-    open_null(endpoint, serial);
-  } else {
-    endpoint.side.address = world().wire.address_for(serial);
-    world().endpoints[endpoint.side.address] = &endpoint;
+    if (endpoint.side.serial >> kSerialBits) fatal("out of endpoint addresses");
+    open_null(endpoint, endpoint.side.serial);
+    endpoint.side.name = endpoint.side.address;
+  } else if (const int error = take_slot(endpoint)) {
+    return error;
   }
   endpoint.enabled = true;
+  ++endpoint.domain->endpoints;
   return 0;
 }
 
@@ -94,7 +125,7 @@ int get_name(fid* handle, void* name, size_t* bytes) {
   const auto& endpoint = as<Endpoint>(handle);
   if (!endpoint.enabled) return misuse("an endpoint has no name until it is enabled");
   const size_t room = std::exchange(*bytes, endpoint.interface->name_bytes);
-  if (room != 0) std::memcpy(name, name_of(endpoint.side.address).data(), std::min(room, *bytes));
+  if (room != 0) std::memcpy(name, name_of(endpoint.side.name).data(), std::min(room, *bytes));
   return room < *bytes ? -FI_ETOOSMALL : 0;
 }
 
@@ -122,7 +153,10 @@ int close_endpoint(fid* handle) {
     return -FI_EBUSY;
   }
   const Settings::Close how = world().settings.close;
-  if (endpoint.enabled) world().forget_endpoint(endpoint.side.address);
+  if (endpoint.enabled) {
+    check_close(endpoint);
+    leave_slot(endpoint);
+  }
   turn_away_waiting(endpoint);
   discard_operations(endpoint, how == Settings::Close::cancel);
   flush_endpoint(endpoint.side);
@@ -136,7 +170,7 @@ int close_endpoint(fid* handle) {
   bind_events(endpoint, nullptr);
   if (endpoint.av) std::erase(endpoint.av->endpoints, &endpoint);
   --endpoint.domain->children;
-  --endpoint.domain->endpoints;
+  endpoint.domain->endpoints -= endpoint.enabled;
   --world().counts[WEFT_SIM_ENDPOINTS];
   delete &endpoint;
   return 0;
@@ -185,7 +219,6 @@ int open_endpoint(fid_domain* handle, fi_info* info, fid_ep** result, void* cont
   if (const int error = world().enter(WEFT_SIM_ENDPOINT)) return error;
   auto& domain = *static_cast<Domain*>(handle);
   if (find_nic(*domain.profile, info->domain_attr->name) != domain.nic) return -FI_EINVAL;
-  if (domain.endpoints == kMaxEndpoints) return -FI_ENOMEM;
   auto* endpoint = new Endpoint{};
   endpoint->fid = {FI_CLASS_EP, context, &fid_ops};
   endpoint->ops = option_ops();
@@ -199,7 +232,6 @@ int open_endpoint(fid_domain* handle, fi_info* info, fid_ep** result, void* cont
   endpoint->interface = domain.interface;
   configure(*endpoint, *info);
   ++domain.children;
-  ++domain.endpoints;
   ++world().counts[WEFT_SIM_ENDPOINTS];
   *result = endpoint;
   return 0;

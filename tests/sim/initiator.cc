@@ -8,6 +8,8 @@ namespace weft::sim {
 namespace {
 
 constexpr int kPiecesPerStep = 8;
+constexpr size_t kEfaPacketBytes = 8760;
+constexpr size_t kEfaPacketsInFlight = 8;
 constexpr int kForeignPeer = -3;  // the label of whatever is in another process
 constexpr uint64_t kKindFlags =
     FI_MSG | FI_TAGGED | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
@@ -58,26 +60,44 @@ std::optional<WeftSimFault> fault_on_path(const Endpoint& endpoint, const Operat
       target ? target->side : Side{operation.target, kForeignPeer, endpoint.side.nic});
 }
 
-// The acknowledgement's way back, on which a fault can still lose or hold it.
-void deliver_ack(Ticket ticket, int error) {
-  const auto [endpoint, operation] = ticket.find();
-  if (!operation) return;
-  if (ticket.is_detained(WEFT_SIM_ACKNOWLEDGEMENT)) {
-    return world().hold(ticket.endpoint, [ticket, error] { deliver_ack(ticket, error); });
+void lose_receipt(const Receipt& receipt, int error) {
+  if (receipt.endpoint == 0) return;
+  const auto packet = std::make_shared<Packet>();
+  packet->type = Header::lost_receipt;
+  packet->to = receipt.endpoint;
+  packet->error = error;
+  packet->receipt = receipt;
+  route(packet);
+}
+
+void fail_other_packets(const Endpoint& endpoint, const Operation& send, int error) {
+  const size_t packets = std::min(1 + send.sent_bytes / kEfaPacketBytes, kEfaPacketsInFlight);
+  for (size_t i = 1; i < packets; ++i) {
+    add_extra_error(endpoint.side.address, send.context, send.flags & kKindFlags, error);
   }
+}
+
+// The acknowledgement's way back, on which a fault can still lose or hold it.
+void deliver_ack(Ticket ticket, int error, const Receipt& receipt) {
+  const auto [endpoint, operation] = ticket.find();
+  if (!operation) return lose_receipt(receipt, FI_ENOTCONN);
+  const auto again = [ticket, error, receipt] { deliver_ack(ticket, error, receipt); };
+  if (ticket.is_detained(WEFT_SIM_ACKNOWLEDGEMENT)) return world().hold(ticket.endpoint, again);
   const auto fault = error == 0 ? fault_on_path(*endpoint, *operation) : std::nullopt;
   if (fault && world().chance(50)) {
-    if (*fault == WEFT_SIM_SILENT) {
-      return world().hold(ticket.endpoint, [ticket] { deliver_ack(ticket, 0); });
-    }
+    if (*fault == WEFT_SIM_SILENT) return world().hold(ticket.endpoint, again);
     error = endpoint->interface->silence_error;
+    lose_receipt(receipt, error);
+  }
+  if (error != 0 && operation->flags & FI_SEND && endpoint->domain->defects.fails_each_packet) {
+    fail_other_packets(*endpoint, *operation, error);
   }
   complete(*endpoint, ticket.number, {.error = error});
 }
 
-void finish(Ticket ticket, Operation& operation, int error) {
+void finish(Ticket ticket, Operation& operation, int error, const Receipt& receipt = {}) {
   operation.state = Operation::finished;
-  world().later([ticket, error] { deliver_ack(ticket, error); });
+  world().later([ticket, error, receipt] { deliver_ack(ticket, error, receipt); });
 }
 
 // Copies from the operation's buffers, as they are now.
@@ -116,7 +136,7 @@ void send_packet(Ticket ticket, const Endpoint& endpoint, Operation& operation, 
   packet->retries_forever = endpoint.rnr_retries >= 7;
   packet->fixed_delay = fixed_delay(endpoint, operation);
   packet->from = endpoint.side;
-  packet->to = operation.target;
+  packet->to = operation.matched_by != 0 ? operation.matched_by : operation.target;
   packet->operation = ticket.number;
   packet->flags = operation.flags;
   packet->tag = operation.tag;
@@ -134,7 +154,7 @@ void send_packet(Ticket ticket, const Endpoint& endpoint, Operation& operation, 
     gather_payload(operation, packet->offset, packet->payload.data(), bytes);
   }
   operation.sent_bytes += bytes;
-  if (operation.target != ticket.endpoint) world().nics[endpoint.side.nic].bytes_sent += bytes;
+  if (operation.target != endpoint.side.name) world().nics[endpoint.side.nic].bytes_sent += bytes;
   if (type == Header::announcement) operation.state = Operation::awaiting_match;
   route(packet);
 }
@@ -169,7 +189,7 @@ void transmit(Ticket ticket) {
 void start(Ticket ticket, const Endpoint& endpoint, const Operation& operation) {
   const unsigned delay = fixed_delay(endpoint, operation);
   const auto begin = [ticket, delay] { world().later([ticket] { transmit(ticket); }, delay); };
-  if (operation.target == ticket.endpoint) return begin();
+  if (operation.target == endpoint.side.name) return begin();
   const bool announcing = is_long_send(endpoint, operation) && operation.state == Operation::moving;
   world().after_transit(endpoint.side, announcing ? 0 : operation.bytes(), begin);
 }
@@ -177,8 +197,11 @@ void start(Ticket ticket, const Endpoint& endpoint, const Operation& operation) 
 void take_reply(const Packet& packet) {
   const Ticket ticket{packet.to, packet.operation};
   const auto [endpoint, operation] = ticket.find();
-  if (!operation || operation->state == Operation::finished) return;
+  if (!operation || operation->state == Operation::finished) {
+    return lose_receipt(packet.receipt, FI_ENOTCONN);
+  }
   if (packet.type == Header::proceed) {
+    operation->matched_by = packet.from.address;
     operation->state = Operation::matched;
     return start(ticket, *endpoint, *operation);
   }
@@ -189,7 +212,7 @@ void take_reply(const Packet& packet) {
     operation->read_bytes += packet.bytes;
     if (operation->read_bytes != operation->bytes()) return;
   }
-  finish(ticket, *operation, packet.error);
+  finish(ticket, *operation, packet.error, packet.receipt);
 }
 
 void accept(Endpoint& endpoint, Operation operation) {
@@ -230,7 +253,8 @@ int try_post(Endpoint& endpoint, const Post& post) {
   if (const int error = check_post(endpoint, post, operation)) return error;
   const bool full =
       receive ? endpoint.rx_used >= endpoint.rx_depth : endpoint.tx_used >= endpoint.tx_depth;
-  if (full || world().chance(world().settings.refuse_percent)) {
+  const bool controlled = receive && endpoint.flow_control_reads != 0;
+  if (full || controlled || world().chance(world().settings.refuse_percent)) {
     ++world().counts[WEFT_SIM_REFUSALS];
     ++world().counts[WEFT_SIM_REFUSED_SENDS + (kind - WEFT_SIM_SEND)];
     return -FI_EAGAIN;
@@ -252,7 +276,9 @@ void let_go(Operation& operation) {
 ssize_t post_strictly(Endpoint& endpoint, const Post& post) {
   const Locked lock;
   const int error = try_post(endpoint, post);
-  if (error != 0 || !(post.flags & FI_MORE)) ring_doorbell(endpoint, post.flags & FI_RECV);
+  const bool rings =
+      error == 0 ? !(post.flags & FI_MORE) : !endpoint.domain->defects.refusal_keeps_doorbell;
+  if (rings) ring_doorbell(endpoint, post.flags & FI_RECV);
   return error;
 }
 
@@ -274,10 +300,19 @@ void route(const PacketPtr& packet) {
   const bool local = world().wire.is_local(packet->to);
   if (!local && world().wire.send(packet)) return;
   packet->fault_epoch = world().fault_epoch;
+  if (packet->type == Header::lost_receipt) return fail_finished_receive(packet);
   // What cannot reach another process arrives here, and finds no endpoint.
   if (!reply) return world().later([packet] { arrive(packet); }, packet->fixed_delay);
   if (packet->type == Header::ack) return take_reply(*packet);
   world().later([packet] { take_reply(*packet); });
+}
+
+bool waits_for_silent_peer(const Endpoint& endpoint) {
+  return std::ranges::any_of(endpoint.operations, [&](const auto& entry) {
+    const Operation& operation = entry.second;
+    return !(operation.flags & FI_RECV) && operation.state != Operation::awaiting_match &&
+           fault_on_path(endpoint, operation) == WEFT_SIM_SILENT;
+  });
 }
 
 void fail_operations_towards(Address inbox) {

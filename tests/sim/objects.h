@@ -76,7 +76,7 @@ struct Domain : fid_domain {
   int mr_mode;
   bool hmem;
   size_t children = 0;
-  size_t endpoints = 0;
+  size_t endpoints = 0;                               // enabled
   std::unordered_map<uint64_t, Region*> chosen_keys;  // without FI_MR_PROV_KEY
   std::unordered_set<void*> busy_contexts;            // under FI_CONTEXT2
 };
@@ -89,9 +89,10 @@ struct Region : fid_mr {
   size_t bytes;
   uint64_t access;
   uint64_t requested_key;
-  bool device;                     // registered as CUDA memory
-  std::shared_ptr<GpuMemory> gpu;  // null under a driver other than the stand-in
-  Endpoint* endpoint = nullptr;    // under FI_MR_ENDPOINT
+  std::optional<uint32_t> key_index;  // in its NIC's table
+  bool device;                        // registered as CUDA memory
+  std::shared_ptr<GpuMemory> gpu;     // null under a driver other than the stand-in
+  Endpoint* endpoint = nullptr;       // under FI_MR_ENDPOINT
   bool enabled;
   size_t users = 0;  // unfinished local operations
 };
@@ -109,6 +110,7 @@ struct AddressVector : fid_av {
   std::vector<Entry> entries;
   std::vector<fi_addr_t> free_entries;
   std::unordered_map<Address, fi_addr_t> index_of;
+  std::unordered_map<Address, Address> newest_in_slot;  // kept only where removal goes wrong
   std::array<Address, 256> lately_removed{};
   std::atomic<uint64_t> removals = 0;
   std::vector<Endpoint*> endpoints;
@@ -132,7 +134,8 @@ struct CompletionQueue : fid_cq {
   Queue<Completion> completions;
   std::vector<Endpoint*> endpoints;
   unsigned empty_reads = 0;
-  std::atomic_flag busy;  // the null profile's lock, for this queue and its endpoints
+  bool stopped_at_error = false;  // a read has seen an error that has not been taken
+  std::atomic_flag busy;          // the null profile's lock, for this queue and its endpoints
 };
 
 // A send, receive, write or read, whichever call it came through.
@@ -163,16 +166,11 @@ struct Operation : Post {
 
   std::shared_ptr<Region> regions[2];
   std::vector<std::byte> injected;
-  Address target = 0;  // of a receive: the only source that matches, if any
+  Address target = 0;      // of a receive: the only source that matches, if any
+  Address matched_by = 0;  // of a long send
   State state = moving;
   size_t sent_bytes = 0;
   size_t read_bytes = 0;
-};
-
-// What a target knows of a write or long send that is arriving in pieces.
-struct Arrival {
-  uint64_t missing_bytes;
-  uint64_t receive;
 };
 
 struct NullState;
@@ -205,9 +203,11 @@ struct Endpoint : fid_ep {
   CompletionQueue* tx_cq = nullptr;
   CompletionQueue* rx_cq = nullptr;
   EventQueue* eq = nullptr;
+  Slot* slot = nullptr;
   size_t bound_regions = 0;
   bool enabled = false;
   bool dead = false;
+  bool abandoned = false;  // an address went from under its operations, so it may only close
 
   std::map<uint64_t, Operation> operations;
   uint64_t last_operation = 0;
@@ -218,7 +218,9 @@ struct Endpoint : fid_ep {
   std::list<std::pair<uint64_t, const Operation*>> receives;  // not matched yet
   std::list<PacketPtr> unexpected;
   std::vector<PacketPtr> awaiting_progress;
-  std::map<std::pair<Address, uint64_t>, Arrival> arrivals;
+  Arrivals arrivals;
+  size_t overflow_bytes = 0;        // of unexpected messages since the last CQ read
+  unsigned flow_control_reads = 0;  // until it has recovered
 
   NullState* null = nullptr;
 };

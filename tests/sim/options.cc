@@ -95,6 +95,7 @@ int set_option(fid* handle, int level, int option, const void* value, size_t byt
   }
   if (option == kHmemP2p) return 0;
   if (!endpoint.domain->profile->efa && option != kCudaApiPermitted) return -FI_ENOPROTOOPT;
+  if (endpoint.domain->defects.lacks_cuda_option) return -FI_ENOPROTOOPT;
   if (option == kRnrRetry || option == kMaxMsgSize) {
     if (bytes != sizeof(size_t)) return -FI_EINVAL;
     return set_efa_size(endpoint, option, *static_cast<const size_t*>(value));

@@ -1,8 +1,15 @@
 // The entry point that libfabric loads, fabrics and domains.
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <rdma/providers/fi_prov.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <cerrno>
+#include <cstdlib>
 #include <cstring>
 
+#include "tests/sim/driver.h"
 #include "tests/sim/objects.h"
 #include "weft/base/text.h"
 
@@ -10,6 +17,11 @@ namespace weft::sim {
 namespace {
 
 fi_provider provider{};
+
+bool is_set(const char* variable, const char* value) {
+  const char* present = std::getenv(variable);
+  return present && std::strcmp(present, value) == 0;
+}
 
 int close_domain(fid* handle) {
   const Locked lock;
@@ -19,6 +31,37 @@ int close_domain(fid* handle) {
   --world().counts[WEFT_SIM_DOMAINS];
   delete &domain;
   return 0;
+}
+
+Defects defects_now(const Fabric& fabric) {
+  const Locked lock;
+  if (!world().settings.harsh) return {};
+  return defects_of(*fabric.profile, *fabric.interface, world().settings.release);
+}
+
+// False if a graph capture forbids the allocation. CUDA's runtime would supply a missing context.
+bool try_gpu_memory() {
+  constexpr int kForbiddenInCapture = 900;
+  if (!driver_in_use()) return true;
+  const std::unique_ptr<void, int (*)(void*)> driver(dlopen("libcuda.so.1", RTLD_NOW), dlclose);
+  const auto allocate =
+      reinterpret_cast<decltype(&cuMemAlloc_v2)>(dlsym(driver.get(), "cuMemAlloc_v2"));
+  const auto release =
+      reinterpret_cast<decltype(&cuMemFree_v2)>(dlsym(driver.get(), "cuMemFree_v2"));
+  DevicePointer memory = 0;
+  const int result = allocate(&memory, 8192);
+  if (result == 0) release(memory);
+  return result != kForbiddenInCapture;
+}
+
+// Asks the kernel, so that the answer is the one that the plugin would get.
+int start_memory_monitor() {
+  constexpr int kUserModeOnly = 1;
+  if (!is_set("FI_MR_CACHE_MONITOR", "userfaultfd")) return 0;
+  for (const int flags : {O_CLOEXEC | kUserModeOnly, O_CLOEXEC}) {
+    if (const long fd = syscall(SYS_userfaultfd, flags); fd >= 0) return close(int(fd));
+  }
+  return -errno;
 }
 
 int open_domain(fid_fabric* handle, fi_info* info, fid_domain** result, void* context) {
@@ -34,9 +77,14 @@ int open_domain(fid_fabric* handle, fi_info* info, fid_domain** result, void* co
     table.srx_ctx = Unsupported();
     table.query_atomic = Unsupported();
   });
+  auto& fabric = *static_cast<Fabric*>(handle);
+  const Defects defects = defects_now(fabric);
+  const bool reaches_gpus = !defects.domain_calls_cuda || try_gpu_memory();  // takes the lock
   const Locked lock;
   if (const int error = world().enter(WEFT_SIM_DOMAIN)) return error;
-  auto& fabric = *static_cast<Fabric*>(handle);
+  if (defects.needs_named_monitor) {
+    if (const int error = start_memory_monitor()) return error;
+  }
   const int nic = find_nic(*fabric.profile, info->domain_attr->name);
   if (nic < 0 || std::strcmp(info->fabric_attr->name, fabric.interface->fabric) != 0) {
     return -FI_EINVAL;
@@ -48,10 +96,10 @@ int open_domain(fid_fabric* handle, fi_info* info, fid_domain** result, void* co
   domain->fabric = &fabric;
   domain->profile = fabric.profile;
   domain->interface = fabric.interface;
-  domain->defects = defects_of(*fabric.profile, *fabric.interface, world().settings.release);
+  domain->defects = defects;
   domain->nic = nic;
   domain->mr_mode = info->domain_attr->mr_mode | fabric.interface->mr_mode;
-  domain->hmem = info->caps & FI_HMEM;
+  domain->hmem = info->caps & FI_HMEM && reaches_gpus;
   ++fabric.children;
   ++world().counts[WEFT_SIM_DOMAINS];
   *result = domain;
@@ -129,6 +177,9 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   // High versions, so that it replaces a built-in provider of the name and serves any API.
   provider.version = provider.fi_version = FI_VERSION(999, 0);
   provider.name = world().settings.profile->efa ? "efa" : "cxi";
+  world().cxi_copies_nothing =
+      is_set("FI_CXI_RDZV_THRESHOLD", "0") && is_set("FI_CXI_RDZV_GET_MIN", "0") &&
+      is_set("FI_CXI_RDZV_EAGER_SIZE", "0") && is_set("FI_CXI_DISABLE_NON_INJECT_MSG_IDC", "1");
   provider.getinfo = get_info_of_release;
   provider.fabric = open_fabric;
   provider.cleanup = [] {};

@@ -2,6 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "tests/sim/null.h"
 #include "tests/sim/traffic.h"
 #include "weft/base/text.h"
@@ -18,8 +21,10 @@ struct DmabufRange {
   void* base;
 };
 
-// A provider's key is the region's serial number, scrambled reversibly. That tells a key that was
-// once valid from one that never was. Long keys use their upper half, so that none can be dropped.
+// A provider's key is a NIC and a place in its table, scrambled reversibly. That tells a key that
+// was once valid from one that never was. Long keys use their upper half, so that none can be
+// dropped.
+constexpr int kKeyIndexBits = 26;
 constexpr uint32_t kKeyFactor = 0x9e3779b1;
 constexpr uint32_t kKeyFactorInverse = 0x0e8b2f51;
 static_assert(uint32_t(kKeyFactor * kKeyFactorInverse) == 1);
@@ -27,19 +32,39 @@ static_assert(uint32_t(kKeyFactor * kKeyFactorInverse) == 1);
 // A descriptor cannot be dereferenced, and stays recognisable after its region closes.
 constexpr uintptr_t kDescriptorMark = uintptr_t{0xde5c} << 48;
 
-uint64_t provider_key(const Domain& domain, uint32_t serial) {
-  const uint64_t key = uint32_t(serial * kKeyFactor);
+uint64_t provider_key(const Domain& domain, uint32_t index) {
+  const uint64_t key = uint32_t((uint32_t(domain.nic + 1) << kKeyIndexBits | index) * kKeyFactor);
   return domain.mr_mode & FI_MR_ENDPOINT ? key << 32 | key : key;
+}
+
+// The lowest that is free, so that a key comes back as soon as it can.
+void take_key(Region& region) {
+  Nic& nic = world().nics[region.domain->nic];
+  if (nic.free_keys.empty()) {
+    region.key_index = nic.keys.size();
+    nic.keys.push_back({&region, false});
+  } else {
+    region.key_index = nic.free_keys.extract(nic.free_keys.begin()).value();
+    nic.keys[*region.key_index] = {&region, true};
+  }
+  region.key = provider_key(*region.domain, *region.key_index);
+}
+
+void give_key(const Region& region) {
+  if (!region.key_index) return;
+  Nic& nic = world().nics[region.domain->nic];
+  nic.keys[*region.key_index] = {nullptr, true};
+  nic.free_keys.insert(*region.key_index);
 }
 
 bool is_remote(uint64_t access) { return access & (FI_REMOTE_READ | FI_REMOTE_WRITE); }
 
 void enable_region(Region& region) {
   const Domain& domain = *region.domain;
-  region.enabled = true;
+  if (std::exchange(region.enabled, true) || domain.profile->unchecked) return;
   if (domain.mr_mode & FI_MR_ENDPOINT && !is_remote(region.access)) return;
-  region.key =
-      domain.mr_mode & FI_MR_PROV_KEY ? provider_key(domain, region.serial) : region.requested_key;
+  if (domain.mr_mode & FI_MR_PROV_KEY) return take_key(region);
+  region.key = region.requested_key;
 }
 
 int bind_region(fid* handle, fid* target, uint64_t /*flags*/) {
@@ -86,6 +111,7 @@ int close_region(fid* handle) {
   if (!(domain.mr_mode & FI_MR_PROV_KEY) && is_remote(region.access)) {
     domain.chosen_keys.erase(region.requested_key);
   }
+  give_key(region);
   --domain.children;
   --world().counts[WEFT_SIM_MRS];
   world().regions.erase(uint32_t{region.serial});
@@ -116,13 +142,16 @@ int locate(Region& region, const fi_mr_attr& attr, uint64_t flags) {
   if (attr.iface != FI_HMEM_SYSTEM && attr.iface != FI_HMEM_CUDA) return -FI_ENOSYS;
   region.device = attr.iface == FI_HMEM_CUDA;
   if (region.device && !region.domain->hmem) return -FI_ENOSYS;
+  // CXI finds the memory by its address alone, and gets a descriptor of its own if it needs one.
+  const bool by_address = region.domain->defects.ignores_dmabuf;
   if (flags & kDmabufFlag) {
     const auto& range = *reinterpret_cast<const DmabufRange*>(attr.mr_iov);
-    if (const int error = check_dmabuf(range)) return error;
+    if (const int error = by_address ? 0 : check_dmabuf(range)) return error;
     region.start = reinterpret_cast<uintptr_t>(range.base) + range.offset;
     region.bytes = range.bytes;
   } else {
-    if (region.device && world().settings.dmabuf == Settings::Dmabuf::only) return -FI_EFAULT;
+    if (region.device && !by_address && world().settings.dmabuf == Settings::Dmabuf::only)
+      return -FI_EFAULT;
     region.start = reinterpret_cast<uintptr_t>(attr.mr_iov->iov_base);
     region.bytes = attr.mr_iov->iov_len;
   }
@@ -139,6 +168,9 @@ int locate(Region& region, const fi_mr_attr& attr, uint64_t flags) {
                    format("memory of GPU %d was registered as another's", region.gpu->device));
     return -FI_EFAULT;
   }
+  // It maps the allocation that holds the first byte, and says nothing of the rest.
+  if (by_address)
+    region.bytes = std::min(region.bytes, region.gpu->start + region.gpu->bytes - region.start);
   return region.gpu->holds(region.start, region.bytes) ? 0 : -FI_EFAULT;
 }
 
@@ -211,11 +243,11 @@ Lookup find_by_key(Domain& domain, uint64_t key) {
     const auto chosen = domain.chosen_keys.find(key);
     return {chosen == domain.chosen_keys.end() ? nullptr : chosen->second, key <= UINT32_MAX};
   }
-  const uint32_t serial = uint32_t(key) * kKeyFactorInverse;
-  if (serial == 0 || serial > world().last_region || provider_key(domain, serial) != key) return {};
-  const auto found = world().regions.find(serial);
-  if (found == world().regions.end()) return {nullptr, true};
-  return {found->second->domain == &domain ? found->second.get() : nullptr, false};
+  const std::vector<Key>& keys = world().nics[domain.nic].keys;
+  const uint32_t index = uint32_t(key) * kKeyFactorInverse % (1U << kKeyIndexBits);
+  if (index >= keys.size() || provider_key(domain, index) != key) return {};
+  const auto [region, reused] = keys[index];
+  return {region && region->domain == &domain ? region : nullptr, reused};
 }
 
 std::shared_ptr<Region> find_by_descriptor(void* descriptor) {

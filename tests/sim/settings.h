@@ -33,6 +33,11 @@ struct Settings {
   Dmabuf dmabuf;
   bool writes_consume_receives;
   bool ordered;
+  bool writes_check_qkey;
+  bool native_delivery;
+  bool harsh;
+  size_t endpoints;
+  size_t overflow_bytes;
   size_t tx_depth;
   size_t rx_depth;
   unsigned refuse_percent;

@@ -8,6 +8,9 @@
 namespace weft::sim {
 namespace {
 
+// How many CQ reads CXI needs to come out of flow control. The real number depends on the senders.
+constexpr unsigned kFlowControlReads = 8;
+
 PacketPtr make_reply(const Packet& packet, Header::Type type) {
   auto reply = std::make_shared<Packet>();
   reply->type = type;
@@ -16,10 +19,11 @@ PacketPtr make_reply(const Packet& packet, Header::Type type) {
   return reply;
 }
 
-void acknowledge(Packet& packet, int error = 0) {
+void acknowledge(Packet& packet, int error = 0, const Receipt& receipt = {}) {
   if (std::exchange(packet.acknowledged, true)) return;
   const PacketPtr reply = make_reply(packet, Header::ack);
   reply->error = error;
+  reply->receipt = receipt;
   route(reply);
 }
 
@@ -36,7 +40,7 @@ bool initiator_gave_up(const Packet& packet) {
 // Queues the target's completion, for one of its receives or, with 0, for none.
 void report(const Endpoint& endpoint, uint64_t receive, const Packet& packet,
             Completion completion) {
-  completion.source = packet.from.address;
+  completion.source = packet.from.name;
   completion.entry.tag = packet.tag;
   if (packet.flags & FI_REMOTE_CQ_DATA) {
     completion.entry.flags |= FI_REMOTE_CQ_DATA;
@@ -66,19 +70,24 @@ void fill_receive(const Endpoint& endpoint, const Operation& receive, const Pack
 }
 
 void finish_receive(const Endpoint& endpoint, uint64_t number, Packet& packet) {
+  const Operation& receive = endpoint.operations.at(number);
   Completion completion;
-  completion.entry.len =
-      std::min<size_t>(packet.total_bytes, endpoint.operations.at(number).bytes());
+  completion.entry.len = std::min<size_t>(packet.total_bytes, receive.bytes());
   completion.excess_bytes = packet.total_bytes - completion.entry.len;
   if (completion.excess_bytes != 0) completion.error = endpoint.interface->truncation_error;
-  acknowledge(packet, endpoint.interface->direct ? completion.error : 0);
+  Receipt receipt;
+  if (packet.type == Header::message_piece && endpoint.domain->defects.fails_finished_receives) {
+    receipt = {endpoint.side.address, number, receive.context,
+               receive.flags & (FI_MSG | FI_TAGGED | FI_RECV)};
+  }
+  acknowledge(packet, endpoint.interface->direct ? completion.error : 0, receipt);
   report(endpoint, number, packet, completion);
 }
 
 bool matches(const Operation& receive, const Packet& packet) {
   return (receive.flags & FI_TAGGED) == (packet.flags & FI_TAGGED) &&
          ((receive.tag ^ packet.tag) & ~receive.ignore) == 0 &&
-         (receive.target == 0 || receive.target == packet.from.address);
+         (receive.target == 0 || receive.target == packet.from.name);
 }
 
 void use_receive(Endpoint& endpoint, uint64_t number, Packet& packet) {
@@ -87,17 +96,22 @@ void use_receive(Endpoint& endpoint, uint64_t number, Packet& packet) {
     report_write(endpoint, number, packet);
   } else if (packet.type == Header::announcement) {
     endpoint.arrivals[{packet.from.address, packet.operation}] = {packet.total_bytes, number};
-    route(make_reply(packet, Header::proceed));
+    const PacketPtr reply = make_reply(packet, Header::proceed);
+    reply->from = endpoint.side;
+    route(reply);
   } else {
     fill_receive(endpoint, endpoint.operations.at(number), packet);
     finish_receive(endpoint, number, packet);
   }
 }
 
+auto find_receive(Endpoint& endpoint, const Packet& packet) {
+  return std::ranges::find_if(endpoint.receives,
+                              [&](const auto& entry) { return matches(*entry.second, packet); });
+}
+
 void match(Endpoint& endpoint, const PacketPtr& packet) {
-  const auto found =
-      std::find_if(endpoint.receives.begin(), endpoint.receives.end(),
-                   [&](const auto& entry) { return matches(*entry.second, *packet); });
+  const auto found = find_receive(endpoint, *packet);
   if (found != endpoint.receives.end()) {
     const uint64_t number = found->first;
     endpoint.receives.erase(found);
@@ -111,6 +125,7 @@ void match(Endpoint& endpoint, const PacketPtr& packet) {
 
 void take_message_piece(Endpoint& endpoint, Packet& packet) {
   const auto arrival = endpoint.arrivals.find({packet.from.address, packet.operation});
+  if (arrival == endpoint.arrivals.end()) return;  // its sender's address was removed
   const uint64_t receive = arrival->second.receive;
   fill_receive(endpoint, endpoint.operations.at(receive), packet);
   if ((arrival->second.missing_bytes -= packet.bytes) != 0) return;
@@ -118,11 +133,22 @@ void take_message_piece(Endpoint& endpoint, Packet& packet) {
   finish_receive(endpoint, receive, packet);
 }
 
+// A NIC knows other NICs, and not their endpoints. That shows only in a write that went astray.
+bool knows_initiator(const AddressVector& av, const Packet& packet) {
+  if (!packet.misdelivered) return av.index_of.contains(packet.from.name);
+  return std::ranges::any_of(av.entries, [&](const AddressVector::Entry& entry) {
+    return nic_of(entry.address) == nic_of(packet.from.name);
+  });
+}
+
 // The region and address that a write or read names. If it may not, its initiator is told.
 std::pair<Region*, uintptr_t> check_remote(Endpoint& endpoint, Packet& packet) {
   const bool write = packet.type == Header::write_piece;
+  const auto [region, was_valid] = find_by_key(*endpoint.domain, packet.key);
+  // A latecomer cannot know what has become of the address or key that it was given.
+  const bool late = packet.misdelivered || (was_valid && initiator_gave_up(packet));
   const auto refuse = [&](int rule, const std::string& why, int error) {
-    if (rule != 0) {
+    if (rule != 0 && !late) {
       world().breach(rule, format("a %s of %" PRIu64 " bytes, at its target on NIC %d: %s",
                                   write ? "write" : "read", packet.total_bytes, endpoint.side.nic,
                                   why.c_str()));
@@ -132,18 +158,16 @@ std::pair<Region*, uintptr_t> check_remote(Endpoint& endpoint, Packet& packet) {
   };
 
   const AddressVector& av = *endpoint.av;
-  if ((endpoint.interface->direct || endpoint.homogeneous_peers) &&
-      !av.index_of.contains(packet.from.address)) {
+  if ((endpoint.interface->direct || endpoint.homogeneous_peers) && !knows_initiator(av, packet)) {
     const bool excused =
         initiator_gave_up(packet) ||
-        std::count(av.lately_removed.begin(), av.lately_removed.end(), packet.from.address) != 0;
+        std::count(av.lately_removed.begin(), av.lately_removed.end(), packet.from.name) != 0;
     return refuse(excused ? 0 : 3, "the initiator is not in the address vector", FI_ENOTCONN);
   }
 
   const int rule = packet.total_bytes == 0 ? 9 : 10;
   const int error = endpoint.interface->access_error;
   const int mr_mode = endpoint.domain->mr_mode;
-  const auto [region, was_valid] = find_by_key(*endpoint.domain, packet.key);
   if (!region) return refuse(was_valid ? 0 : rule, "that NIC never issued the key", error);
   if (mr_mode & FI_MR_ENDPOINT && (region->endpoint != &endpoint || !region->enabled)) {
     return refuse(13, "the region is not bound to that endpoint and enabled", error);
@@ -155,11 +179,24 @@ std::pair<Region*, uintptr_t> check_remote(Endpoint& endpoint, Packet& packet) {
   return {region, address + packet.offset};
 }
 
+bool needs_progress(const Endpoint& endpoint, const Packet& packet) {
+  const Profile& profile = *endpoint.domain->profile;
+  if (endpoint.interface->direct) return false;
+  if (!(packet.flags & FI_RMA)) return true;
+  const bool native = endpoint.device_rdma && (packet.flags & FI_READ || profile.native_write);
+  return profile.efa && !native;
+}
+
+bool is_native_efa_write(const Endpoint& endpoint, const Packet& packet) {
+  return packet.type == Header::write_piece && endpoint.domain->profile->efa &&
+         !needs_progress(endpoint, packet);
+}
+
 // Runs `then` on a packet that the NIC has taken in, unless its endpoint goes first.
 template <typename Then>
-void linger_in_nic(const PacketPtr& packet, Then then) {
-  world().later([packet, then] {
-    Endpoint* endpoint = world().find_endpoint(packet->to);
+void linger_in_nic(const Endpoint& taker, const PacketPtr& packet, Then then) {
+  world().later([address = taker.side.address, packet, then] {
+    Endpoint* endpoint = world().find_endpoint(address);
     if (endpoint && !endpoint->dead) return then(*endpoint, packet);
     ++world().counts[WEFT_SIM_STRAY_WRITES];
     acknowledge(*packet, FI_ENOTCONN);
@@ -176,17 +213,20 @@ void take_write_piece(Endpoint& endpoint, const PacketPtr& packet) {
   const bool fresh = !packet->acknowledged && !packet->placed_once;
 
   // Transmit-complete says only that the NIC has it.
-  if (last && fresh && !needs_receive && !(packet->flags & FI_DELIVERY_COMPLETE) &&
-      !initiator_gave_up(*packet) && world().settings.delay != 0 && world().chance(50)) {
+  const bool until_placed =
+      packet->flags & FI_DELIVERY_COMPLETE &&
+      (world().settings.native_delivery || !is_native_efa_write(endpoint, *packet));
+  if (last && fresh && !needs_receive && !until_placed && !initiator_gave_up(*packet) &&
+      world().settings.delay != 0 && world().chance(50)) {
     acknowledge(*packet);
-    return linger_in_nic(packet, take_write_piece);
+    return linger_in_nic(endpoint, packet, take_write_piece);
   }
   world().counts[WEFT_SIM_LATE_WRITES] += initiator_gave_up(*packet);
   world().counts[WEFT_SIM_DUPLICATES] += packet->placed_once;
   store(endpoint.side, region, address, packet->payload.data(), packet->bytes);
   if (fresh && endpoint.domain->profile->places_twice && world().chance(50)) {
     packet->placed_once = true;
-    return linger_in_nic(packet, take_write_piece);
+    return linger_in_nic(endpoint, packet, take_write_piece);
   }
 
   arrival->second.missing_bytes -= packet->bytes;
@@ -204,8 +244,7 @@ void serve_read(Endpoint& endpoint, Packet& packet) {
   if (flushes && region->gpu) flush_gpu(endpoint.side.nic, region->gpu->device);
   world().counts[WEFT_SIM_FLUSHES] += flushes && packet.offset == 0;
   if (initiator_gave_up(packet)) return;
-  if (!flushes || packet.from.address != packet.to)
-    check_not_released("read", address, packet.bytes);
+  if (!flushes || packet.from.name != packet.to) check_not_released("read", address, packet.bytes);
   const PacketPtr reply = make_reply(packet, Header::read_reply);
   reply->offset = packet.offset;
   reply->bytes = packet.bytes;
@@ -221,14 +260,6 @@ void handle(Endpoint& endpoint, const PacketPtr& packet) {
     case Header::message_piece: return take_message_piece(endpoint, *packet);
     default: return match(endpoint, packet);
   }
-}
-
-bool needs_progress(const Endpoint& endpoint, const Packet& packet) {
-  const Profile& profile = *endpoint.domain->profile;
-  if (endpoint.interface->direct) return false;
-  if (!(packet.flags & FI_RMA)) return true;
-  const bool native = endpoint.device_rdma && (packet.flags & FI_READ || profile.native_write);
-  return profile.efa && !native;
 }
 
 // False if the packet stops here, for now or for good.
@@ -252,10 +283,28 @@ bool passes_faults(const Endpoint& endpoint, const PacketPtr& packet) {
   return false;
 }
 
+Endpoint* find_target(Packet& packet) {
+  if (Endpoint* named = world().find_endpoint(packet.to)) return named;
+  Endpoint* heir = world().occupant(packet.to);
+  if (!heir || world().settings.writes_check_qkey || !is_native_efa_write(*heir, packet))
+    return nullptr;
+  world().counts[WEFT_SIM_MISDELIVERED] += !std::exchange(packet.misdelivered, true);
+  return heir;
+}
+
+// CXI's NIC puts unexpected messages in buffers that only a CQ read replaces.
+void use_overflow_space(Endpoint& endpoint, const Packet& message) {
+  if (find_receive(endpoint, message) != endpoint.receives.end()) return;
+  endpoint.overflow_bytes += message.bytes;
+  if (endpoint.overflow_bytes <= world().settings.overflow_bytes) return;
+  world().counts[WEFT_SIM_FLOW_CONTROLS] += endpoint.flow_control_reads == 0;
+  endpoint.flow_control_reads = kFlowControlReads;
+}
+
 }  // namespace
 
 void arrive(const PacketPtr& packet) {
-  Endpoint* endpoint = world().find_endpoint(packet->to);
+  Endpoint* endpoint = find_target(*packet);
   if (!endpoint || endpoint->dead) {
     world().counts[WEFT_SIM_STRAY_WRITES] += packet->type == Header::write_piece;
     return acknowledge(*packet, FI_ENOTCONN);
@@ -265,10 +314,15 @@ void arrive(const PacketPtr& packet) {
   if (packet->type == Header::message && !(packet->flags & FI_DELIVERY_COMPLETE)) {
     acknowledge(*packet);
   }
+  if (packet->type == Header::message && endpoint->domain->defects.has_flow_control) {
+    use_overflow_space(*endpoint, *packet);
+  }
   endpoint->awaiting_progress.push_back(packet);
 }
 
 void make_progress(Endpoint& endpoint) {
+  endpoint.overflow_bytes = 0;
+  if (endpoint.flow_control_reads != 0 && --endpoint.flow_control_reads != 0) return;
   for (const PacketPtr& packet : std::exchange(endpoint.awaiting_progress, {})) {
     handle(endpoint, packet);
   }
@@ -286,6 +340,25 @@ void offer_receive(Endpoint& endpoint, uint64_t number) {
   const PacketPtr packet = *found;
   endpoint.unexpected.erase(found);
   use_receive(endpoint, number, *packet);
+}
+
+void fail_finished_receive(const PacketPtr& lost_receipt) {
+  world().later([lost_receipt] {
+    const Receipt& receipt = lost_receipt->receipt;
+    const Endpoint* endpoint = world().find_endpoint(receipt.endpoint);
+    if (!endpoint) return;
+    if (endpoint->operations.contains(receipt.receive)) {  // its success comes first
+      return world().much_later([lost_receipt] { fail_finished_receive(lost_receipt); });
+    }
+    add_extra_error(receipt.endpoint, receipt.context, receipt.flags, lost_receipt->error);
+  });
+}
+
+void forget_messages_from(Endpoint& endpoint, Address name) {
+  const size_t forgotten = std::erase_if(endpoint.arrivals, [&](const auto& entry) {
+    return entry.first.first == name && entry.second.receive != 0;
+  });
+  if (forgotten != 0) endpoint.abandoned = true;
 }
 
 void turn_away_waiting(Endpoint& endpoint) {

@@ -251,7 +251,7 @@ void World::breach(int rule, const std::string& text) {
 }
 
 void World::record(const char* event, const Side& side, uint64_t detail) {
-  const uint64_t endpoint = side.address - inbox_of(side.address) - endpoints_before_seed_;
+  const uint64_t endpoint = side.serial - endpoints_before_seed_;
   for (const uint64_t part : {uint64_t(event[0]), endpoint, detail}) {
     trace_hash = scramble(trace_hash + part + 1);
   }
@@ -263,8 +263,15 @@ void World::record(const char* event, const Side& side, uint64_t detail) {
 }
 
 Endpoint* World::find_endpoint(Address address) const {
+  if (address == slot_of(address)) return occupant(address);
   const auto found = endpoints.find(address);
   return found == endpoints.end() ? nullptr : found->second;
+}
+
+Endpoint* World::occupant(Address address) const {
+  const auto found = endpoints.lower_bound(slot_of(address));
+  return found != endpoints.end() && slot_of(found->first) == slot_of(address) ? found->second
+                                                                               : nullptr;
 }
 
 std::shared_ptr<GpuMemory> World::gpu_memory_at(uintptr_t address) const {

@@ -82,7 +82,29 @@ struct Unflushed {
   Address endpoint;
 };
 
+// What a target knows of a write or long send that is arriving in pieces.
+struct Arrival {
+  uint64_t missing_bytes;
+  uint64_t receive;
+  bool inherited = false;
+};
+using Arrivals = std::map<std::pair<Address, uint64_t>, Arrival>;  // by initiator and operation
+
+struct Slot {
+  uint32_t life = 0;
+  Arrivals cut_writes;  // whose other pieces may reach the next endpoint
+};
+
+struct Key {
+  Region* region = nullptr;
+  bool reused = false;
+};
+
 struct Nic {
+  std::array<Slot, kSlotsPerNic> slots;
+  size_t next_slot = 0;
+  std::vector<Key> keys;
+  std::set<uint32_t> free_keys;
   uint64_t bytes_sent = 0;
   std::map<int, uint64_t> busy_until_ns;  // by peer
   std::deque<Unflushed> unflushed;
@@ -131,6 +153,7 @@ class World {
   void record(const char* event, const Side& side, uint64_t detail);
 
   Endpoint* find_endpoint(Address address) const;
+  Endpoint* occupant(Address address) const;  // of its slot, in whichever life
   std::shared_ptr<GpuMemory> gpu_memory_at(uintptr_t address) const;
 
   std::mutex mutex;
@@ -145,6 +168,7 @@ class World {
   std::array<Nic, 32> nics;
   std::map<uintptr_t, std::shared_ptr<GpuMemory>> gpu_memory;
   std::atomic<bool> driver_in_use = false;
+  bool cxi_copies_nothing = false;  // by the variables as they were when the provider was loaded
 
   uint64_t fault_epoch = 0;
   std::optional<Detention> detention;
