@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "cuda/devices.h"
+#include "cuda/entry_points.h"
 #include "cuda/memory.h"
 
 namespace standin {
@@ -36,6 +37,6 @@ extern "C" CUresult cuMemGetHandleForAddressRange(void* out, CUdeviceptr address
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   *static_cast<int*>(out) = file;
-  has_exported = true;
+  if (called_from("libnccl.so", __builtin_return_address(0))) has_exported = true;
   return CUDA_SUCCESS;
 }

@@ -3,6 +3,6 @@
 
 namespace standin {
 
-bool has_exported_dmabuf();
+bool has_exported_dmabuf();  // for NCCL; libfabric exports some merely to see whether it can
 
 }  // namespace standin
