@@ -5,6 +5,7 @@ libweft_a_SOURCES += \
   src/base/fabric_symbols.cc \
   include/weft/base/invariant.h src/base/invariant.cc \
   include/weft/base/limits.h \
+  include/weft/base/locked_memory.h src/base/locked_memory.cc \
   include/weft/base/log.h src/base/log.cc \
   include/weft/base/mark.h \
   include/weft/base/pool.h \
@@ -38,6 +39,7 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/memory/cache.h src/memory/cache.cc \
   include/weft/memory/registrar.h src/memory/registrar.cc \
   include/weft/nccl/abi.h \
+  include/weft/nccl/alias.h src/nccl/alias.cc \
   src/nccl/loading.cc \
   include/weft/nccl/calls.h src/nccl/setup.cc src/nccl/tables.cc src/nccl/transfer.cc \
   include/weft/transport/allowance.h \

@@ -181,6 +181,10 @@ constexpr Setting kSettings[] = {
      "Allow PROTOCOL=RDMA where the provider only emulates writes, as on p4d."},
     {"DISABLE_SHORT_RECEIVE_CHECK", Flag{&Settings::disable_short_receive_check},
      "Accept a message that does not fill what looks like a user's registered buffer."},
+    {"DISABLE_CUDA_COPY_CHECK", Flag{&Settings::disable_cuda_copy_check},
+     "Keep GPUDirect on cxi before libfabric 2.0, which can deadlock in `cudaMemcpy` unless "
+     "GDRCopy "
+     "serves all its copies."},
     {"NET_LATENCY", Microseconds{&Settings::net_latency_us},
      "Latency reported to NCCL, which weighs it when choosing algorithms. AUTO follows the "
      "instance."},

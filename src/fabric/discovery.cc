@@ -11,6 +11,7 @@
 #include "weft/base/error.h"
 #include "weft/base/log.h"
 #include "weft/base/text.h"
+#include "weft/fabric/defects.h"
 #include "weft/fabric/domain.h"
 #include "weft/fabric/providers.h"
 
@@ -84,12 +85,23 @@ Capabilities declared_capabilities(const fi_info& info, ProviderTraits traits, P
   return capabilities;
 }
 
-// Stops the provider from calling CUDA, which can deadlock with NCCL's kernels, and from passing
-// same-host traffic through shared memory, which defeats the flush. Returns what rules out
-// GPUDirect, if anything.
-std::string restrain_for_gpu(Probe& probe, ProviderTraits traits, bool has_hmem) {
-  const int shared_memory = probe.set(option::kSharedMemoryPermitted, false);
+// Without the NIC's own reads, the efa fabric can neither flush GPU memory nor fill it. Below API
+// 1.18 they are off for another reason, which has its own warning.
+std::string why_no_device_reads(Probe& probe) {
+  if (!probe.get<bool>(option::kEfaEmulatedRead).value_or(false)) return {};
+  if (const char* value = std::getenv("FI_EFA_USE_DEVICE_RDMA"))
+    return format("FI_EFA_USE_DEVICE_RDMA=%s turns off the RDMA reads that it needs: unset it",
+                  value);
+  if (api_version() < FI_VERSION(1, 18)) return {};
+  return "this EFA has no RDMA read";
+}
+
+// Stops the provider from calling CUDA, which can deadlock with NCCL's kernels. Returns what rules
+// out GPUDirect, if anything.
+std::string restrain_for_gpu(Probe& probe, ProviderTraits traits, bool has_hmem,
+                             const Settings& settings) {
   const int cuda_calls = probe.set(option::kCudaApiPermitted, false);
+  if (std::string why = traits.efa ? why_no_device_reads(probe) : ""; !why.empty()) return why;
   if (!has_hmem)
     return "libfabric offers no FI_HMEM: it needs to be built with CUDA, and the NIC's driver with "
            "peer-memory or DMA-BUF support";
@@ -98,9 +110,25 @@ std::string restrain_for_gpu(Probe& probe, ProviderTraits traits, bool has_hmem)
         "the provider cannot reach GPU memory without calling CUDA (%s): load the peer-memory "
         "module, or on Slingshot install GDRCopy",
         fi_strerror(-cuda_calls));
-  if (traits.efa && shared_memory != 0)
-    return "this libfabric cannot turn EFA's shared-memory path off: use 1.22 or newer";
+  if (cuda_calls != 0 && traits.copies_with_cuda && !settings.disable_cuda_copy_check) {
+    std::string why =
+        "this cxi provider copies short messages with cudaMemcpy, which can deadlock with NCCL: "
+        "use "
+        "libfabric 2.0 or newer, or set OFI_NCCL_DISABLE_CUDA_COPY_CHECK=1 if GDRCopy serves them "
+        "all";
+    log::warn("GPUDirect RDMA is off, since " + why + ".");
+    return why;
+  }
   return {};
+}
+
+// Before 1.18, rxm reports every remote write as empty.
+void refuse_if_too_old(const std::string& provider, ProviderTraits traits) {
+  if (!traits.needs_write_length || fi_version() >= FI_VERSION(1, 18)) return;
+  throw Error(Status::invalid_usage,
+              format("the %s provider of libfabric %u.%u loses messages: use libfabric 1.18 or "
+                     "newer, or NCCL's own transport with NCCL_NET=IB.",
+                     provider.c_str(), FI_MAJOR(fi_version()), FI_MINOR(fi_version())));
 }
 
 // Also says whether writes are native.
@@ -112,18 +140,24 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
   found.provider = info.fabric_attr->prov_name;
   found.fabric = info.fabric_attr->name;
   const ProviderTraits traits = traits_of(found.provider);
+  refuse_if_too_old(found.provider, traits);
   Capabilities& capabilities = found.capabilities = declared_capabilities(info, traits, protocol);
 
   Probe probe(found.nics[0], capabilities);
+  // Same-host traffic through shared memory defeats the flush, and crashes once a peer has closed.
+  const bool through_nic = !traits.efa || probe.set(option::kSharedMemoryPermitted, false) == 0;
   found.why_no_gpu_direct = "no GPU was found through libcuda.so.1";
   if (wishes.gpu) {
-    found.why_no_gpu_direct = restrain_for_gpu(probe, traits, has_hmem);
+    found.why_no_gpu_direct = restrain_for_gpu(probe, traits, has_hmem, settings);
+    if (found.why_no_gpu_direct.empty() && !through_nic)
+      found.why_no_gpu_direct =
+          "this libfabric cannot turn EFA's shared-memory path off: use 1.22 or newer";
     if (!traits.hardware) found.why_no_gpu_direct = found.provider + " is a software provider";
     if (settings.disable_gdr) found.why_no_gpu_direct = "OFI_NCCL_DISABLE_GDR is set";
     capabilities.gpu_direct = found.why_no_gpu_direct.empty();
   }
   capabilities.dmabuf = capabilities.gpu_direct && wishes.dmabuf && !settings.disable_dmabuf &&
-                        api_version() >= FI_VERSION(1, 20) && fi_version() >= traits.dmabuf_since &&
+                        api_version() >= FI_VERSION(1, 20) && !traits.ignores_dmabuf &&
                         kernel_has_dmabuf();
   if (!traits.efa) return {std::move(found), true};
 
@@ -195,8 +229,13 @@ Discovery discover(const Settings& settings, Wishes wishes) {
     auto found = choose_protocol(provider, settings, wishes);
     if (!found) continue;
     if (traits_of(provider).efa) warn_if_too_old_for_efa();
+    const uint32_t release = found->nics[0].info->fabric_attr->prov_version;
+    for (const std::string& defect : unavoidable_defects(found->provider, found->fabric, release))
+      log::info("Defect of this libfabric: " + defect);
     return std::move(*found);
   }
+  if (const std::string why = local_obstacle(); !why.empty())
+    throw Error(Status::system_error, "libfabric found no provider. " + why);
   const char* named = std::getenv("FI_PROVIDER");
   throw Error(Status::system_error,
               named && *named

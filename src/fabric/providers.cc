@@ -22,10 +22,11 @@ constexpr std::array<ProviderTraits, 7> kProviders{{
          "to itself, in both its inbound and its outbound rules."},
     {.name = "cxi",
      .hardware = true,
-     .dmabuf_since = FI_VERSION(2, 5),
+     .ignores_dmabuf = true,
+     .copies_with_cuda = true,
      .unreachable_remedy =
          "Check that the peer is running, and that both processes have the same VNI."},
-    {.name = "verbs", .hardware = true},
+    {.name = "verbs", .hardware = true, .needs_write_length = true},
     {.name = "tcp;ofi_rxm",
      .sockets = true,
      .allocates_unexpected_messages = true,

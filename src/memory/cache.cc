@@ -1,9 +1,11 @@
 #include "weft/memory/cache.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "weft/base/checksum.h"
 #include "weft/base/error.h"
+#include "weft/base/mark.h"
 #include "weft/base/text.h"
 
 namespace weft::memory {
@@ -25,11 +27,13 @@ void PageIndex::insert(Pages& pages) {
     for (Pages* known : std::exchange(hints_, std::vector<Pages*>(2 * hints_.size())))
       if (known) hint(known->begin) = known;
   ++count_;
+  pages.indexed = true;
   tree_.insert(pages);
   hint(pages.begin) = &pages;
 }
 
 void PageIndex::erase(Pages& pages) {
+  if (!std::exchange(pages.indexed, false)) return;
   --count_;
   tree_.erase(pages);
   if (hint(pages.begin) == &pages) hint(pages.begin) = nullptr;
@@ -39,6 +43,18 @@ Pages* PageIndex::find_containing(uintptr_t first_page, uintptr_t begin, uintptr
   Pages* likely = hint(first_page);
   if (likely && likely->begin <= begin && likely->end >= end) return likely;
   return static_cast<Pages*>(tree_.find_containing(begin, end));
+}
+
+Pages* PageIndex::find_current(uintptr_t first_page, uintptr_t begin, uintptr_t end,
+                               const std::vector<uint64_t>& mappings) {
+  while (Pages* pages = find_containing(first_page, begin, end)) {
+    if (std::includes(pages->mappings.begin(), pages->mappings.end(), mappings.begin(),
+                      mappings.end()))
+      return pages;
+    mark("registered-memory-remapped");
+    erase(*pages);
+  }
+  return nullptr;
 }
 
 Cache::Cache(std::vector<fabric::Domain*> rails, fid_ep* endpoint, const Accelerator* accelerator,
@@ -68,14 +84,18 @@ Handle* Cache::acquire(const Registration& request, Use use) {
     throw Error(Status::invalid_argument,
                 format("cannot register %zu bytes at %p.", request.size, request.data));
 
+  std::vector<uint64_t> mappings;
+  if (enabled_ && request.cuda) mappings = accelerator_->mappings_of(begin, end);
+  const bool may_hit = enabled_ && !(request.cuda && mappings.empty());
+
   std::unique_lock lock(mutex_);
   Pages* hit = nullptr;
-  if (enabled_) hit = index(request.cuda, use).find_containing(handle->begin, begin, end);
+  if (may_hit) hit = index(request.cuda, use).find_current(handle->begin, begin, end, mappings);
   if (hit && hit->begin == handle->begin && hit->end == handle->end) {
     handle->pages = hit;
   } else {
-    if (enabled_ && !hit)
-      hit = index(request.cuda, Use::either).find_containing(handle->begin, begin, end);
+    if (may_hit && !hit)
+      hit = index(request.cuda, Use::either).find_current(handle->begin, begin, end, mappings);
     auto pages = std::make_unique<Pages>();
     if (hit) {
       pages->region = hit->region;
@@ -88,6 +108,7 @@ Handle* Cache::acquire(const Registration& request, Use use) {
     }
     pages->begin = handle->begin;
     pages->end = handle->end;
+    pages->mappings = std::move(mappings);
     index(request.cuda, use).insert(*pages);
     handle->pages = pages.release();
   }

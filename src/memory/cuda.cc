@@ -1,6 +1,8 @@
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "config.h"
 #include "weft/base/error.h"
@@ -16,17 +18,23 @@ namespace {
 
 // The driver's ABI, so that a build without its headers can use GPUs too.
 constexpr int kMemoryType = 2;
+constexpr int kBufferId = 7;
 constexpr int kDeviceOrdinal = 9;
+constexpr int kMappingSize = 18;
+constexpr int kMappingStart = 19;
 constexpr int kHostMemory = 1;
 constexpr int kRelaxedCapture = 2;
 constexpr int kDmaBufSupported = 124;
 
 #ifdef HAVE_CUDA_H
 static_assert(kMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+static_assert(kBufferId == CU_POINTER_ATTRIBUTE_BUFFER_ID);
 static_assert(kDeviceOrdinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(kHostMemory == CU_MEMORYTYPE_HOST);
 static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
 #if CUDA_VERSION >= 11070
+static_assert(kMappingSize == CU_POINTER_ATTRIBUTE_MAPPING_SIZE);
+static_assert(kMappingStart == CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR);
 static_assert(kDmaBufSupported == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
 #endif
 #endif
@@ -47,6 +55,23 @@ class Cuda final : public Accelerator {
 
   int device_of(const void* address) const override {
     return attribute(address, kMemoryType) == kHostMemory ? -1 : attribute(address, kDeviceOrdinal);
+  }
+
+  // Each segment of a range of virtual memory is a buffer of its own, and can be replaced alone.
+  std::vector<uint64_t> mappings_of(uintptr_t begin, uintptr_t end) const override {
+    std::vector<uint64_t> ids;
+    for (uintptr_t address = begin; address < end;) {
+      const auto id = wide_attribute(address, kBufferId);
+      if (!id) return {};
+      ids.push_back(*id);
+      if (wide_attribute(end - 1, kBufferId) == id) break;
+      const auto start = wide_attribute(address, kMappingStart);
+      const auto size = wide_attribute(address, kMappingSize);
+      if (!start || !size || *start + *size <= address) return {};
+      address = *start + *size;
+    }
+    std::sort(ids.begin(), ids.end());
+    return ids;
   }
 
   bool exports_dmabuf() const override {
@@ -77,6 +102,12 @@ class Cuda final : public Accelerator {
       throw Error(Status::cuda_error,
                   format("%p was given as GPU memory, but CUDA does not know it (error %d).",
                          address, result));
+    return value;
+  }
+
+  std::optional<uint64_t> wide_attribute(uintptr_t address, int which) const {
+    uint64_t value = 0;
+    if (get_attribute_(&value, which, address) != 0) return {};
     return value;
   }
 

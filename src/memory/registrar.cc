@@ -1,8 +1,53 @@
 #include "weft/memory/registrar.h"
 
+#include <rdma/fi_errno.h>
+
 #include "weft/base/error.h"
+#include "weft/base/text.h"
 
 namespace weft::memory {
+namespace {
+
+std::string explain_gpu_failure(const fabric::Span& span, int error, bool dmabuf_offered) {
+  std::string text = format("It was %zu bytes of GPU memory, ", span.size);
+  if (span.dmabuf_fd >= 0)
+    text +=
+        "given as a DMA-BUF. OFI_NCCL_DISABLE_DMABUF=1 registers by address instead, which needs "
+        "the peer-memory module.";
+  else
+    text += format(
+        "given by address, which needs the peer-memory module (nvidia_peermem or efa_nv_peermem) "
+        "on "
+        "the host. %s",
+        dmabuf_offered ? "DMA-BUF does not: check that NCCL_DMABUF_ENABLE is not 0."
+                       : "DMA-BUF does not, but is off here: see weft doctor.");
+  if (error == FI_ENOMEM) text += " The GPU's BAR1 window may also be full: see nvidia-smi -q.";
+  return text + " OFI_NCCL_DISABLE_GDR=1 does without GPUDirect.";
+}
+
+std::string explain_host_failure(const fabric::Span& span, int error) {
+  const std::string text = format("It was %zu bytes of host memory.", span.size);
+  if (error != FI_ENOMEM && error != EPERM) return text;
+  if (const auto why = fabric::pinning_obstacle(span.size); !why.empty()) return text + " " + why;
+  if (error == EPERM) return text;
+  return text +
+         " More may be locked, so the host or its container is out of memory, or the NIC of "
+         "registrations.";
+}
+
+// The earlier rails' registrations are still open here, and count as pinned.
+fabric::Owned<fid_mr> register_on(fabric::Domain& rail, const fabric::Span& span, uint64_t rights,
+                                  fid_ep* endpoint) try {
+  return rail.register_memory(span, rights, endpoint);
+} catch (const fabric::CallError& error) {
+  throw fabric::CallError(
+      error.code(),
+      error.what() + (" " + (span.gpu >= 0 ? explain_gpu_failure(span, error.code(),
+                                                                 rail.capabilities().dmabuf)
+                                           : explain_host_failure(span, error.code()))));
+}
+
+}  // namespace
 
 Registrar::Registrar(std::vector<fabric::Domain*> rails, fid_ep* endpoint)
     : rails_(std::move(rails)), endpoint_(endpoint) {}
@@ -31,7 +76,7 @@ std::shared_ptr<const Region> Registrar::add(const fabric::Span& span, Use use) 
   const uint64_t rights = rights_for(use, capabilities.protocol, region->on_gpu);
   for (size_t rail = 0; rail < rails_.size(); ++rail) {
     auto& registration = region->registrations[rail];
-    registration = rails_[rail]->register_memory(span, rights, endpoint_);
+    registration = register_on(*rails_[rail], span, rights, endpoint_);
     region->descriptors[rail] = fi_mr_desc(registration.get());
     if (!(rights & (FI_REMOTE_READ | FI_REMOTE_WRITE))) continue;  // then it may have no key
     region->wire_keys[rail] = region->keys[rail] = fi_mr_key(registration.get());

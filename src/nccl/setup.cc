@@ -7,6 +7,7 @@
 
 #include "weft/base/mark.h"
 #include "weft/base/text.h"
+#include "weft/nccl/alias.h"
 #include "weft/nccl/calls.h"
 #include "weft/platform/nccl_environment.h"
 #include "weft/transport/context.h"
@@ -119,12 +120,13 @@ const char* network_name() { return requested_name() ? requested_name() : kDefau
 Result init(void** context, Logger logger, Profiler profiler) noexcept {
   if (context) *context = nullptr;
   log::set_sink(logger);
-  set_profiler(profiler);
+  set_profiler(profiler, context == nullptr);
   return guarded([&](Result& result) {
     if (!Runtime::start(requested_name() != nullptr))
       result = Result::system_error;
     else if (context)
       *context = contexts().open();
+    if (context && *context) answer_to_default_name();
   });
 }
 

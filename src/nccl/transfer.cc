@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "weft/nccl/calls.h"
+#include "weft/platform/nccl_environment.h"
 #include "weft/transport/rdma/receiver.h"
 #include "weft/transport/rdma/sender.h"
 #include "weft/transport/sendrecv/comms.h"
@@ -15,6 +16,15 @@ using transport::Direction;
 using transport::Request;
 
 std::atomic<Profiler> current_profiler{nullptr};
+std::atomic<bool> parents_may_be_blank{false};
+
+// What NCCL 2.27 passes as a parent. It fills it in only for a profiler that follows proxy steps,
+// yet its callback follows `operation` for any profiler. 2.26, whose ABI is the same, passes
+// something larger: taking that for this can only lose an event.
+struct Parent {
+  void* step_event;
+  void* operation;
+};
 
 // Transfers are described as the socket transport's are, which existing profilers can read.
 struct SocketEvent {
@@ -31,6 +41,9 @@ struct SocketEvent {
 void start_event(Request& request, void* parent, size_t bytes) {
   const Profiler profiler = current_profiler.load(std::memory_order_relaxed);
   if (!profiler || !parent) return;
+  if (parents_may_be_blank.load(std::memory_order_relaxed) &&
+      !static_cast<const Parent*>(parent)->operation)
+    return;
   SocketEvent description{.is_receive = request.direction == Direction::receive, .bytes = bytes};
   void* event = nullptr;
   if (profiler(&event, SocketEvent::kStart, parent, SocketEvent::kPluginId, &description) ==
@@ -167,8 +180,11 @@ inline void hand_back(Request& request, int* done, int* sizes) {
 
 }  // namespace
 
-void set_profiler(Profiler profiler) {
-  if (profiler) current_profiler.store(profiler, std::memory_order_relaxed);
+void set_profiler(Profiler profiler, bool before_v11) {
+  if (!profiler) return;
+  parents_may_be_blank.store(before_v11 && platform::loaded_nccl_version() / 100 != 226,
+                             std::memory_order_relaxed);
+  current_profiler.store(profiler, std::memory_order_relaxed);
 }
 
 template <class Size>

@@ -6,6 +6,7 @@ libweft_a_SOURCES += \
   include/weft/platform/grouping.h src/platform/grouping.cc \
   include/weft/platform/instance.h src/platform/instance.cc \
   include/weft/platform/machine.h src/platform/machine.cc src/platform/hwloc.cc \
+  include/weft/platform/memory_monitor.h src/platform/memory_monitor.cc \
   include/weft/platform/nccl_environment.h src/platform/nccl_environment.cc \
   include/weft/platform/platform.h src/platform/platform.cc \
   include/weft/platform/terms.h src/platform/terms.cc \

@@ -13,12 +13,11 @@ namespace {
 constexpr Default kEfa[] = {{"FI_EFA_FORK_SAFE", "1"}};
 
 constexpr Default kCxi[] = {
-    // The default monitor and host registration both call CUDA where it can deadlock with NCCL.
-    {"FI_MR_CACHE_MONITOR", "userfaultfd"},
+    // Host registration calls CUDA where it can deadlock with NCCL.
     {"FI_CXI_DISABLE_HOST_REGISTER", "1"},
     {"FI_CXI_DEFAULT_CQ_SIZE", "131072"},
-    // The most that the provider accepts: it bounds the large sends that can await a receive.
-    {"FI_CXI_DEFAULT_TX_SIZE", "16384"},
+    // Each entry takes 256 bytes of contiguous kernel memory, for each endpoint.
+    {"FI_CXI_DEFAULT_TX_SIZE", "2048"},
     // Match in software when the NIC's lists are full, instead of failing.
     {"FI_CXI_RX_MATCH_MODE", "hybrid"},
 };
@@ -42,6 +41,15 @@ bool lists(std::string_view list, std::string_view wanted) {
   });
 }
 
+bool names(std::string_view provider_filter, std::string_view provider) {
+  return !provider_filter.starts_with('^') && lists(provider_filter, provider);
+}
+
+// The default, memhooks, can deadlock with CUDA. One that cannot start fails fi_domain.
+const char* best_monitor(MemoryMonitors monitors) {
+  return monitors.userfaultfd ? "userfaultfd" : monitors.kdreg2 ? "kdreg2" : "disabled";
+}
+
 bool has_grace_hopper(const Machine& machine) {
   const auto gpus = machine.all(PciKind::gpu);
   return std::any_of(gpus.begin(), gpus.end(), [](const PciDevice* gpu) {
@@ -51,15 +59,19 @@ bool has_grace_hopper(const Machine& machine) {
 
 }  // namespace
 
+bool may_use_cxi(const Machine& machine, std::string_view provider_filter) {
+  return machine.has(PciKind::slingshot) || names(provider_filter, "cxi");
+}
+
 std::vector<environment::Variable> fabric_defaults(const Machine& machine,
                                                    std::string_view provider_filter) {
-  const auto named = [&](std::string_view provider) {
-    return !provider_filter.starts_with('^') && lists(provider_filter, provider);
-  };
   std::vector<environment::Variable> variables;
-  if (machine.has(PciKind::efa) || named("efa")) append(variables, kEfa);
-  if (machine.has(PciKind::slingshot) || named("cxi")) append(variables, kCxi);
-  if (named("tcp")) append(variables, kTcp);
+  if (machine.has(PciKind::efa) || names(provider_filter, "efa")) append(variables, kEfa);
+  if (may_use_cxi(machine, provider_filter)) {
+    variables.push_back({"FI_MR_CACHE_MONITOR", best_monitor(machine.monitors)});
+    append(variables, kCxi);
+  }
+  if (names(provider_filter, "tcp")) append(variables, kTcp);
   return variables;
 }
 

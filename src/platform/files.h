@@ -12,6 +12,9 @@ std::string read_text(const std::string& path);
 // Sorted, without hidden entries.
 std::vector<std::string> list_folder(const std::string& path);
 
+// 0 if a device file opens for reading and writing, or else errno.
+int error_of_opening(const std::string& path);
+
 std::string read_link(const std::string& path);
 std::string real_path(const std::string& path);
 

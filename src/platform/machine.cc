@@ -134,6 +134,7 @@ Machine read_machine(const Settings& settings, const std::string& root) {
   if (base == "/") base.clear();
 
   Machine machine;
+  machine.root = base;
   const std::string firmware = base + "/sys/devices/virtual/dmi/id/";
   machine.product_name = settings.force_product_name.empty() ? read_text(firmware + "product_name")
                                                              : settings.force_product_name;

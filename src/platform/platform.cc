@@ -1,5 +1,7 @@
 #include "weft/platform/platform.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -12,6 +14,7 @@
 #include "weft/platform/diagnosis.h"
 #include "weft/platform/grouping.h"
 #include "weft/platform/machine.h"
+#include "weft/platform/memory_monitor.h"
 #include "weft/platform/nccl_environment.h"
 #include "weft/platform/topology_file.h"
 #include "weft/platform/variables.h"
@@ -60,6 +63,7 @@ void check_variables(const Machine& machine) {
   for (const VariableFinding& finding : audit_variables(environment::all(), machine)) {
     std::string& list = finding.verdict == Verdict::fatal ? fatal : ignored;
     list += (list.empty() ? "" : ", ") + finding.name + " (" + finding.advice + ")";
+    if (finding.verdict == Verdict::withdrawn) environment::unset(finding.name);
     mistaken |= finding.verdict == Verdict::misspelt || finding.verdict == Verdict::unknown;
   }
   if (!ignored.empty()) {
@@ -67,6 +71,30 @@ void check_variables(const Machine& machine) {
     mistaken ? log::warn(summary) : log::info(summary);
   }
   if (!fatal.empty()) throw Error(Status::invalid_usage, "libfabric cannot start with " + fatal);
+}
+
+// Without a monitor, cxi pins and unpins the buffer of every message.
+void check_memory_monitor(const Machine& machine) {
+  if (!machine.has(PciKind::slingshot) || machine.monitors.userfaultfd) return;
+  const std::string chosen = environment::get("FI_MR_CACHE_MONITOR");
+  const char* remedy =
+      "Allow that system call (Docker's seccomp profile and vm.unprivileged_userfaultfd can block "
+      "it), or provide /dev/kdreg2.";
+  if (chosen.empty() && !machine.monitors.kdreg2)
+    log::warn(
+        format("userfaultfd is unavailable, so libfabric's registration cache is off for host "
+               "memory, and transfers are slower. %s",
+               remedy));
+  if (chosen == "userfaultfd" || chosen == "uffd")
+    log::warn(
+        format("FI_MR_CACHE_MONITOR=%s cannot start, as userfaultfd is unavailable: unset it. %s",
+               chosen.c_str(), remedy));
+}
+
+// 0 in a program without libfabric.
+uint32_t libfabric_major() {
+  const auto version = reinterpret_cast<uint32_t (*)()>(dlsym(RTLD_DEFAULT, "fi_version"));
+  return version ? version() >> 16 : 0;
 }
 
 void check_fabric(const Settings& settings, const Machine& machine, const FabricSummary& fabric) {
@@ -117,6 +145,10 @@ void log_devices(const Machine& machine, const FabricSummary& fabric,
     log::info(format("This process has %zu of the %zu EFA devices that a %s can have", found,
                      complete, machine.product_name.c_str()));
   }
+  const size_t present =
+      machine.all(fabric.provider == "cxi" ? PciKind::slingshot : PciKind::efa).size();
+  if (const std::string why = found < present ? diagnose_device_files(machine) : ""; !why.empty())
+    log::info(why);
   for (size_t index = 0; index < devices.size(); ++index) {
     const DevicePlan& device = devices[index];
     std::string names;
@@ -135,6 +167,7 @@ void prepare_fabric(const Machine& machine) {
   }
   forget_inherited_topology_file();  // NCCL reads it even if this plugin fails to start
   check_variables(machine);
+  check_memory_monitor(machine);
   apply_defaults(fabric_defaults(machine, environment::get("FI_PROVIDER")));
 }
 
@@ -166,7 +199,12 @@ std::vector<DevicePlan> plan_devices(const Settings& settings, const Machine& ma
   return devices;
 }
 
-void prepare_fabric(const Settings& settings) { prepare_fabric(read_machine(settings)); }
+void prepare_fabric(const Settings& settings) {
+  Machine machine = read_machine(settings);
+  if (may_use_cxi(machine, environment::get("FI_PROVIDER")))
+    machine.monitors = probe_memory_monitors(machine, libfabric_major());
+  prepare_fabric(machine);
+}
 
 void report_no_fabric(const Settings& settings, const std::string& reason) {
   report_no_fabric(settings, read_machine(settings), reason);

@@ -57,6 +57,8 @@ bool is_one_of(std::string_view value, std::initializer_list<std::string_view> w
                      [&](std::string_view word) { return equal_ignoring_case(value, word); });
 }
 
+bool is_true(std::string_view value) { return is_one_of(value, {"1", "true", "yes", "on"}); }
+
 // The EFA provider checks most of these as libfabric loads, whichever provider is wanted.
 const char* why_fatal(const environment::Variable& variable, const Machine& machine) {
   const auto& [name, value] = variable;
@@ -68,7 +70,7 @@ const char* why_fatal(const environment::Variable& variable, const Machine& mach
   }
   if (name == "FI_EFA_IFACE" && value.empty()) return "libfabric aborts when it is empty";
   if (name == "FI_EFA_USE_DEVICE_RDMA" && machine.has(PciKind::efa)) {
-    const bool on = is_one_of(value, {"1", "true", "yes", "on"});
+    const bool on = is_true(value);
     if (on && !machine.instance().rdma_read) {
       return "this instance's EFA has no RDMA, and libfabric aborts when asked for it";
     }
@@ -138,6 +140,12 @@ Judgement judge(const environment::Variable& variable, const Machine& machine,
   const std::string& name = variable.name;
   if (const char* cause = why_fatal(variable, machine)) {
     return {{Verdict::fatal, std::string(cause) + "; unset it"}};
+  }
+  // Nothing in sysfs tells an EFA with RDMA from one without.
+  if (name == "FI_EFA_USE_DEVICE_RDMA" && is_true(variable.value) && machine.has(PciKind::efa) &&
+      !machine.instance().known()) {
+    return {{Verdict::withdrawn,
+             "libfabric uses RDMA wherever the NIC has it, and elsewhere aborts on this"}};
   }
   for (const Explained& stale : kStale) {
     const std::string_view pattern = stale.name;

@@ -2,7 +2,10 @@ tests_blackbox_SOURCES += \
   tests/contract/connections.cc \
   tests/contract/guards.cc \
   tests/contract/hardware.cc \
+  tests/contract/loading.cc \
   tests/contract/registration.cc \
+  tests/contract/remapping.cc \
+  tests/contract/remedies.cc \
   tests/contract/sizes.cc \
   tests/contract/startup.cc \
   tests/contract/traffic.cc

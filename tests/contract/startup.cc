@@ -216,9 +216,8 @@ TEST_CASE("GPUDirect and DMA-BUF are offered only where they work", "[startup][s
   }
 }
 
-TEST_CASE("CXI offers DMA-BUF only from libfabric 2.5", "[startup][cxi][gpu]") {
-  const bool offered = here().context.properties().pointer_support & nccl::kDmaBuf;
-  CHECK(offered == (has_dmabuf() && libfabric_version() >= FI_VERSION(2, 5)));
+TEST_CASE("CXI does not offer DMA-BUF", "[startup][cxi][gpu]") {
+  CHECK(here().context.properties().pointer_support == (nccl::kHostMemory | nccl::kCudaMemory));
 }
 
 // tests/support/run asks these before a run that depends on them.

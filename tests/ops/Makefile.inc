@@ -1,6 +1,6 @@
 ops_scripts = \
   tests/ops/doctor_hosts.sh tests/ops/doctor_mock.sh tests/ops/doctor_plugin.sh \
-  tests/ops/counters.sh tests/ops/doctor_sim.sh \
+  tests/ops/counters.sh tests/ops/doctor_releases.sh tests/ops/doctor_sim.sh \
   tests/ops/prometheus.sh tests/ops/stalled_nccl.sh tests/ops/stats.sh tests/ops/top.sh
 EXTRA_DIST += $(ops_scripts) tests/ops/lib.sh
 TESTS += $(ops_scripts)
@@ -12,6 +12,11 @@ tests_ops_fake_job_LDADD = libweft.a
 check_PROGRAMS += tests/ops/libnccl-net-mock.so
 tests_ops_libnccl_net_mock_so_SOURCES = tests/ops/mock_plugin.cc
 tests_ops_libnccl_net_mock_so_LDFLAGS = -shared
+
+check_PROGRAMS += tests/ops/libposing-fabric.so
+tests_ops_libposing_fabric_so_SOURCES = tests/ops/posing_fabric.cc
+tests_ops_libposing_fabric_so_LDFLAGS = -shared
+tests_ops_libposing_fabric_so_LDADD = -ldl
 
 if HAVE_CATCH
 check_PROGRAMS += tests/ops/segment_test

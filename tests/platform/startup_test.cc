@@ -57,7 +57,7 @@ TEST_CASE("each machine gets its defaults, and logs them") {
       p4d + " NCCL_NVLS_CHUNKSIZE=524288 NCCL_NVLSTREE_MAX_CHUNKSIZE=524288 NCCL_NET_FORCE_FLUSH=0";
   const std::string slingshot =
       " FI_MR_CACHE_MONITOR=userfaultfd FI_CXI_DISABLE_HOST_REGISTER=1"
-      " FI_CXI_DEFAULT_CQ_SIZE=131072 FI_CXI_DEFAULT_TX_SIZE=16384 FI_CXI_RX_MATCH_MODE=hybrid"
+      " FI_CXI_DEFAULT_CQ_SIZE=131072 FI_CXI_DEFAULT_TX_SIZE=2048 FI_CXI_RX_MATCH_MODE=hybrid"
       " NCCL_CROSS_NIC=1 NCCL_NET_GDR_LEVEL=PHB";
   CHECK(added_by("g5") == g5);
   for (const char* name : {"p4d", "p4de"}) CHECK(added_by(name) == p4d);

@@ -38,10 +38,13 @@ enum DeviceAttribute {
 enum PointerAttribute {
   kMemoryType = 2,
   kSyncMemops = 6,
+  kBufferId = 7,
   kIsManaged = 8,
   kDeviceOrdinal = 9,
   kRangeStart = 11,
   kRangeSize = 12,
+  kMappingSize = 18,
+  kMappingStart = 19,
 };
 constexpr unsigned kDeviceMemoryType = 2;
 constexpr int kRelaxedCapture = 2;
@@ -53,6 +56,7 @@ std::atomic<uint64_t> driver_calls;
 std::atomic<bool> initialized;
 std::atomic<bool> capturing;
 std::atomic<unsigned> capture_violations;
+std::atomic<unsigned> withheld_attributes;
 thread_local int capture_mode = 0;
 thread_local int current_device = -1;
 char contexts[64];  // a context is the address of its device's element
@@ -157,8 +161,17 @@ int cuThreadExchangeStreamCaptureMode(int* mode) {
 int cuPointerGetAttribute(void* value, int attribute, DevicePointer pointer) {
   if (const int error = enter_driver(Needs::init)) return error;
   const auto memory = find_gpu_memory(pointer);
-  if (!memory) return kInvalidValue;
+  if (!memory || unsigned(attribute) >= 32 || withheld_attributes >> attribute & 1)
+    return kInvalidValue;
+  const std::lock_guard lock(memory->mutex);
+  const auto next = memory->segments.upper_bound(pointer);
+  const auto [start, id] = *std::prev(next);
+  const uintptr_t end =
+      next == memory->segments.end() ? memory->start + memory->bytes : next->first;
   switch (attribute) {
+    case kBufferId: return answer(value, id);
+    case kMappingStart: return answer(value, DevicePointer{start});
+    case kMappingSize: return answer(value, size_t{end - start});
     case kMemoryType: return answer(value, kDeviceMemoryType);
     case kIsManaged: return answer(value, 0U);
     case kDeviceOrdinal: return answer(value, memory->device);
@@ -220,6 +233,12 @@ int cuMemGetHandleForAddressRange(void* fd, DevicePointer start, size_t bytes, i
   close(descriptor);
   return kOutOfMemory;
 }
+
+int weft_sim_remap(DevicePointer start, size_t bytes) {
+  return remap_gpu_memory(start, bytes) ? kSuccess : kInvalidValue;
+}
+
+void weft_sim_withhold_attributes(unsigned mask) { withheld_attributes = mask; }
 
 uint64_t weft_sim_cuda_calls() { return driver_calls; }
 

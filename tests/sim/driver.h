@@ -32,5 +32,13 @@ int cuMemsetD8_v2(weft::sim::DevicePointer to, unsigned char value, size_t bytes
 // `type` is 1, for a DMA-BUF descriptor. The range must be whole pages.
 int cuMemGetHandleForAddressRange(void* fd, weft::sim::DevicePointer start, size_t bytes, int type,
                                   unsigned long long flags);
+
+// The next two are not CUDA's.
+
+// Maps anew some whole pages of an allocation, which become a segment with a buffer id of its own.
+// If they are all of it they also get new contents, and old registrations keep the old.
+int weft_sim_remap(weft::sim::DevicePointer start, size_t bytes);
+// cuPointerGetAttribute refuses each attribute whose bit is set, as a lesser driver would.
+void weft_sim_withhold_attributes(unsigned mask);
 }
 #pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -13,7 +14,8 @@ namespace weft::sim {
 // sees them. A flush copies from the first to the second. A registration keeps them alive after the
 // range is freed, as pinning does.
 struct GpuMemory {
-  GpuMemory(size_t size, int ordinal);
+  // With an `address`, it takes over a range that is already reserved.
+  GpuMemory(size_t size, int ordinal, uintptr_t address = 0);
   GpuMemory(const GpuMemory&) = delete;
   GpuMemory& operator=(const GpuMemory&) = delete;
   ~GpuMemory();
@@ -28,6 +30,7 @@ struct GpuMemory {
   std::mutex mutex;  // for the contents
   std::byte* placed = nullptr;
   std::byte* visible = nullptr;
+  std::map<uintptr_t, uint64_t> segments;  // their starts and buffer ids, under the mutex
 };
 
 // What a DMA-BUF descriptor holds.
@@ -49,6 +52,7 @@ void note_driver_in_use();
 bool driver_in_use();
 std::shared_ptr<GpuMemory> allocate_gpu_memory(size_t bytes, int device);
 bool free_gpu_memory(uintptr_t start);
+bool remap_gpu_memory(uintptr_t start, size_t bytes);  // see weft_sim_remap
 std::shared_ptr<GpuMemory> find_gpu_memory(uintptr_t address);
 
 }  // namespace weft::sim

@@ -23,6 +23,7 @@ struct Settings {
   bool mr_cache_disable = false;
   bool disable_native_rdma_check = false;
   bool disable_short_receive_check = false;
+  bool disable_cuda_copy_check = false;
   bool disable_dmabuf = false;
   bool disable_gdr = false;
   bool rail_failover = false;

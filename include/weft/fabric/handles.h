@@ -8,6 +8,8 @@
 #include <memory>
 #include <string>
 
+#include "weft/base/error.h"
+
 namespace weft::fabric {
 
 struct Closer {
@@ -22,12 +24,26 @@ struct Closer {
 template <class T>
 using Owned = std::unique_ptr<T, Closer>;
 
-// Throws if `result` is an error, naming the call, the NIC and the remedy where one is known.
+class CallError : public Error {
+ public:
+  CallError(int code, const std::string& message)
+      : Error(Status::system_error, message), code_(code) {}
+  int code() const { return code_; }  // positive, as in FI_ENOMEM
+
+ private:
+  int code_;
+};
+
+// Throws CallError if `result` is an error, naming the call, the NIC and the remedy where one is
+// known. The remedy for a registration depends on the memory, so the registrar adds it.
 void check(long result, const char* call, const std::string& nic);
 
 // Empty, or sentences with the cause and its remedy if this process is out of file descriptors.
 // The socket providers hide that, and look as if the peer were unreachable.
 std::string local_obstacle();
+
+// Empty, or sentences with the cause and its remedy if the process may not pin this much more.
+std::string pinning_obstacle(uint64_t bytes);
 
 // Runs a libfabric constructor that returns its object through a pointer.
 template <class T, class Open>
@@ -42,6 +58,7 @@ constexpr int kCudaApiPermitted = 10;
 constexpr int kSharedMemoryPermitted = 11;
 constexpr int kMaxRmaSize = 14;
 constexpr int kEfaBase = -0x0efa0000;
+constexpr int kEfaEmulatedRead = kEfaBase + 1;
 constexpr int kEfaEmulatedWrite = kEfaBase + 2;
 constexpr int kEfaOrderedSends = kEfaBase + 5;
 constexpr int kEfaOrderedWrites = kEfaBase + 6;

@@ -1,8 +1,10 @@
 // The few things that the plugin asks of a GPU's driver. None is on the data path.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 namespace weft::memory {
 
@@ -13,6 +15,10 @@ class Accelerator {
 
   // The GPU that holds `address`, or -1 for host memory that the driver knows. Otherwise throws.
   virtual int device_of(const void* address) const = 0;
+
+  // A number for each mapping that the range touches, sorted. Whatever is later mapped at the same
+  // address has another. Empty if the driver cannot tell.
+  virtual std::vector<uint64_t> mappings_of(uintptr_t begin, uintptr_t end) const = 0;
 
   virtual bool exports_dmabuf() const = 0;
 

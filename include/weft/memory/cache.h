@@ -24,7 +24,9 @@ struct Registration {
 // Pages that some live handles keep mapped.
 struct Pages : Interval {
   std::shared_ptr<const Region> region;
+  std::vector<uint64_t> mappings;  // of CUDA memory, as they were when it was registered
   size_t handles = 0;
+  bool indexed = false;
 };
 
 // The pages of one memory type and use. NCCL registers a buffer again for each channel and peer,
@@ -32,10 +34,14 @@ struct Pages : Interval {
 class PageIndex {
  public:
   void insert(Pages& pages);
-  void erase(Pages& pages);
-  Pages* find_containing(uintptr_t first_page, uintptr_t begin, uintptr_t end);
+  void erase(Pages& pages);  // if they are still here
+
+  // Erases any that cover the range but were registered with other mappings.
+  Pages* find_current(uintptr_t first_page, uintptr_t begin, uintptr_t end,
+                      const std::vector<uint64_t>& mappings);
 
  private:
+  Pages* find_containing(uintptr_t first_page, uintptr_t begin, uintptr_t end);
   Pages*& hint(uintptr_t first_page);
 
   IntervalTree tree_;
@@ -67,8 +73,9 @@ struct Handle {
 };
 
 // A request hits if it lies within the pages of a live handle with its memory type and rights. The
-// rest of that handle's region does not count, since it may have been unmapped. A region closes
-// with its last handle. Any thread may call it.
+// rest of that handle's region does not count, since it may have been unmapped. GPU memory can be
+// replaced even under a live handle, so it hits only if the driver vouches that it was not. A
+// region closes with its last handle. Any thread may call it.
 class Cache {
  public:
   Cache(std::vector<fabric::Domain*> rails, fid_ep* endpoint, const Accelerator* accelerator,

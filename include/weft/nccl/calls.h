@@ -30,7 +30,7 @@ Result close_listener(void* listener) noexcept;
 
 // The data path, in transfer.cc. Size is int or size_t.
 
-void set_profiler(Profiler profiler);
+void set_profiler(Profiler profiler, bool before_v11);
 template <class Size>
 Result isend(void* comm, void* data, Size size, int tag, void* mhandle, void** request) noexcept;
 template <class Size>

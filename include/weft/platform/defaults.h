@@ -12,6 +12,8 @@
 namespace weft::platform {
 
 // `provider_filter` is the value of FI_PROVIDER.
+bool may_use_cxi(const Machine& machine, std::string_view provider_filter);
+
 std::vector<environment::Variable> fabric_defaults(const Machine& machine,
                                                    std::string_view provider_filter);
 

@@ -10,6 +10,10 @@ namespace weft::platform {
 // "EFA" or "Slingshot" if the machine has it or its instance type should, and otherwise empty.
 std::string expected_fabric_name(const Machine& machine);
 
+// Empty, or the first of that fabric's device files that exists but cannot be opened, and the
+// remedy.
+std::string diagnose_device_files(const Machine& machine);
+
 // For such a machine, the likeliest cause as far as sysfs shows, and its remedy.
 std::string diagnose_missing_fabric(const Machine& machine);
 

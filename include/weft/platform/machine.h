@@ -41,11 +41,19 @@ struct PciDevice {
   uint8_t card_position = 0;  // among the EFA devices that share a card
 };
 
+// Those of libfabric's that can start.
+struct MemoryMonitors {
+  bool userfaultfd = true;
+  bool kdreg2 = false;
+};
+
 struct Machine {
+  std::string root;          // the folder that stands for "/", or empty
   std::string product_name;  // "p5.48xlarge"
   bool on_ec2 = false;
   std::vector<PciDevice> devices;        // in bus order
   std::map<int, std::string> cpu_masks;  // of each NUMA node, as sysfs spells them
+  MemoryMonitors monitors;               // not tried by read_machine
 
   const Instance& instance() const { return find_instance(product_name); }
   const PciDevice* find(std::string_view address) const;

@@ -15,6 +15,7 @@ enum class Verdict : uint8_t {
   misspelt,   // close to the name of a setting
   unknown,    // has our prefix, and is close to nothing
   fatal,      // libfabric would abort the process
+  withdrawn,  // needless at best and fatal at worst, so the plugin unsets it
 };
 
 struct VariableFinding {

@@ -26,6 +26,16 @@ void check_provider(const Host& host, const Inspection& plugin, Findings& findin
   findings.push_back(finding);
 }
 
+void check_defects(const Inspection& plugin, Findings& findings) {
+  constexpr std::string_view kStart = "Defect of this libfabric: ";
+  for (const std::string& line : plugin.log.infos) {
+    if (!line.starts_with(kStart)) continue;
+    findings.push_back(
+        {"libfabric", Grade::warning, line.substr(kStart.size()),
+         "Put that release first on LD_LIBRARY_PATH; on AWS, update the EFA installer."});
+  }
+}
+
 void check_rails(const Host& host, const Inspection& plugin, Findings& findings) {
   std::set<std::string> nics;
   std::set<size_t> widths;
@@ -48,12 +58,14 @@ void check_rails(const Host& host, const Inspection& plugin, Findings& findings)
   const size_t complete = host.machine.instance().nics;
   const bool narrowed = host.settings.only_rail >= 0 || host.settings.force_num_rails > 0;
   if (plugin.provider() == "efa" && !nics.empty() && nics.size() < complete && !narrowed) {
-    findings.push_back(
-        {"rails", Grade::warning,
-         format("%zu of the %zu EFA devices of a %s are in use", nics.size(), complete,
-                host.machine.product_name.c_str()),
-         "Unless this job has only part of the machine, attach all EFA interfaces to the instance "
-         "and pass them all to the container."});
+    const std::string unopened = platform::diagnose_device_files(host.machine);
+    findings.push_back({"rails", Grade::warning,
+                        format("%zu of the %zu EFA devices of a %s are in use", nics.size(),
+                               complete, host.machine.product_name.c_str()),
+                        !unopened.empty() ? unopened + '.'
+                                          : "Unless this job has only part of the machine, attach "
+                                            "all EFA interfaces to the instance "
+                                            "and pass them all to the container."});
   }
 }
 
@@ -67,8 +79,9 @@ void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& find
     findings.push_back({"gpudirect", Grade::ok, "GPUDirect RDMA is on"});
     findings.push_back(
         {"dmabuf", Grade::ok,
-         all_devices_take(plugin, nccl::kDmaBuf)
-             ? "GPU memory can be registered through DMA-BUF"
+         all_devices_take(plugin, nccl::kDmaBuf) ? "GPU memory can be registered through DMA-BUF"
+         : plugin.provider() == "cxi"
+             ? "GPU memory is registered by address, as the cxi provider ignores a DMA-BUF"
              : "GPU memory is registered by address; DMA-BUF needs libfabric 1.20, Linux 5.12, "
                "NVIDIA's open driver and OFI_NCCL_DISABLE_DMABUF unset"});
     return;
@@ -79,12 +92,18 @@ void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& find
     return;
   }
   const auto reason = plugin.log.find("GPUDirect RDMA is off: ");
+  const auto names = [&](const char* cause) {
+    return reason && reason->find(cause) != std::string::npos;
+  };
   const bool waived = host.settings.disable_gdr || host.settings.disable_gdr_required_check;
   findings.push_back(
       {"gpudirect", expected && !waived ? Grade::failure : Grade::warning,
        "GPUDirect RDMA is off, so NCCL copies all traffic through host memory" +
            (reason ? ": " + *reason : ""),
-       host.settings.disable_gdr ? "unset OFI_NCCL_DISABLE_GDR"
+       host.settings.disable_gdr         ? "unset OFI_NCCL_DISABLE_GDR"
+       : names("FI_EFA_USE_DEVICE_RDMA") ? "unset FI_EFA_USE_DEVICE_RDMA"
+       : names("cudaMemcpy")             ? "Use libfabric 2.0 or newer, with GDRCopy."
+       : names("no RDMA read") ? "Use an instance type that has GPUDirect RDMA, such as p4d or p5."
        : plugin.gpus == 0
            ? "CUDA sees no GPU: check nvidia-smi, CUDA_VISIBLE_DEVICES and the container's --gpus."
            : "Use a libfabric built with CUDA support, and on the host load efa_nv_peermem or "
@@ -112,6 +131,7 @@ bool is_software_provider(const std::string& provider) {
 }
 
 void check_fabric(const Host& host, const Inspection& plugin, Findings& findings) {
+  check_defects(plugin, findings);
   check_provider(host, plugin, findings);
   check_rails(host, plugin, findings);
   if (const auto protocol = plugin.log.find("Using transport protocol ")) {

@@ -1,14 +1,10 @@
 // The environment and the locked-memory limit.
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 
 #include "cli/doctor/checks.h"
 #include "weft/base/environment.h"
+#include "weft/base/locked_memory.h"
 #include "weft/base/text.h"
 #include "weft/platform/diagnosis.h"
 #include "weft/platform/variables.h"
@@ -17,7 +13,7 @@ namespace weft::cli::doctor {
 namespace {
 
 // NCCL registers some 10 MiB for each connection, and a job has dozens at the least.
-constexpr rlim_t kHopelessLockedBytes = 64 << 20;
+constexpr uint64_t kHopelessLockedBytes = 64 << 20;
 
 // NCCL takes names and values literally, spaces and quotes included, and the first value wins.
 bool apply_config_file(const std::string& path) {
@@ -33,18 +29,6 @@ bool apply_config_file(const std::string& path) {
     applied = true;
   }
   return applied;
-}
-
-bool may_lock_any_amount() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct data[2] = {};
-  if (syscall(SYS_capget, &header, data) != 0) return false;
-  // Only the first user namespace's capabilities count, and it alone maps every id.
-  uint64_t inside = 0;
-  uint64_t outside = 0;
-  uint64_t count = UINT32_MAX;
-  std::ifstream("/proc/self/uid_map") >> inside >> outside >> count;
-  return count == UINT32_MAX && (data[0].effective & (1U << CAP_IPC_LOCK)) != 0;
 }
 
 }  // namespace
@@ -89,13 +73,13 @@ void check_variables(const Host& host, Findings& findings) {
 }
 
 void check_locked_memory(const Host& host, const Inspection& plugin, Findings& findings) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
+  const auto locked = locked_memory();
+  if (!locked) {
     findings.push_back({"memlock", Grade::ok, "locked memory is unlimited"});
     return;
   }
   Finding finding{"memlock", Grade::warning,
-                  format("locked memory is limited to %ju KiB", uintmax_t{limit.rlim_cur >> 10}),
+                  format("locked memory is limited to %ju KiB", uintmax_t{locked->limit >> 10}),
                   "Run `ulimit -l unlimited`. For Docker add --ulimit memlock=-1; for slurmd or "
                   "containerd set LimitMEMLOCK=infinity in its systemd unit."};
   const std::string provider = plugin.provider();
@@ -103,11 +87,11 @@ void check_locked_memory(const Host& host, const Inspection& plugin, Findings& f
                                      : !is_software_provider(provider);
   if (!pins) {
     finding.message += "; that is enough here, but not for EFA or Slingshot";
-  } else if (may_lock_any_amount()) {
+  } else if (locked->exempt) {
     finding.message += "; this process is exempt (CAP_IPC_LOCK), but a job may not be";
   } else {
     finding.message += ", and every registered buffer counts against that";
-    if (limit.rlim_cur <= kHopelessLockedBytes) finding.grade = Grade::failure;
+    if (locked->limit <= kHopelessLockedBytes) finding.grade = Grade::failure;
   }
   findings.push_back(finding);
 }

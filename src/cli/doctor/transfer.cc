@@ -160,14 +160,18 @@ std::string remedy_for(const std::string& error) {
   if (error.starts_with("wrong data")) {
     return "Take the hosts out of service: a job would compute wrong results.";
   }
+  const auto says = [&](const char* words) { return error.find(words) != std::string::npos; };
+  if (says("(ulimit -n)")) return "Raise the limit on open files.";
+  if (says("(ulimit -l)")) return "Run `ulimit -l unlimited`.";
+  if (says("container is out of memory"))
+    return "Free some memory, or raise the container's limit.";
   if (error.starts_with("regMr of GPU") || error.starts_with("regMrDmaBuf")) {
     return "Check the host's peer-memory module and NVIDIA driver. OFI_NCCL_DISABLE_DMABUF=1 or "
            "OFI_NCCL_DISABLE_GDR=1 works around it.";
   }
   if (error.starts_with("regMr"))
     return "Raise the locked-memory and the container's memory limit.";
-  if (error.find("CUDA error") != std::string::npos)
-    return "Check nvidia-smi for a full or failed GPU.";
+  if (says("CUDA error")) return "Check nvidia-smi for a full or failed GPU.";
   if (error.starts_with("listen")) return "Look in dmesg for the NIC's driver.";
   return "If every rail fails, check the firewall: on AWS the security group must allow all "
          "traffic both to and from itself. If one does, look in dmesg for that NIC.";

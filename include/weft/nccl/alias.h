@@ -1,0 +1,9 @@
+#pragma once
+
+namespace weft::nccl {
+
+// NCCL 2.28 and 2.29 forget NCCL_NET_PLUGIN with their last communicator, and then ask the loader
+// for libnccl-net.so. This makes that name lead to the plugin for the rest of the process.
+void answer_to_default_name();
+
+}  // namespace weft::nccl

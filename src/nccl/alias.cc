@@ -1,0 +1,98 @@
+// The loader compares a name with the sonames of the loaded libraries before it searches, and dlsym
+// looks in a library's dependencies. So an empty library in memory serves as an alias. The plugin
+// cannot carry that soname itself: ldconfig would then replace another plugin's libnccl-net.so.
+#include "weft/nccl/alias.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstddef>
+#include <cstring>
+#include <mutex>
+#include <string>
+
+#include "weft/base/environment.h"
+#include "weft/base/log.h"
+#include "weft/base/text.h"
+
+namespace weft::nccl {
+namespace {
+
+constexpr char kDefaultName[] = "libnccl-net.so";
+
+// A shared library with a soname, one dependency and no symbols.
+struct EmptyLibrary {
+  Elf64_Ehdr header;
+  Elf64_Phdr segments[3];
+  Elf64_Dyn dynamic[7];
+  Elf64_Sym null_symbol;
+  char strings[1 + sizeof kDefaultName + PATH_MAX];
+};
+
+EmptyLibrary make_alias_of(const Dl_info& plugin) {
+  constexpr size_t kSoname = 1, kNeeded = kSoname + sizeof kDefaultName;
+  constexpr size_t kDynamic = offsetof(EmptyLibrary, dynamic);
+  constexpr size_t kDynamicBytes = sizeof(EmptyLibrary::dynamic), kBytes = sizeof(EmptyLibrary);
+  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  EmptyLibrary library{
+      .header = *static_cast<const Elf64_Ehdr*>(plugin.dli_fbase),  // for the architecture
+      .segments = {{PT_LOAD, PF_R | PF_W, 0, 0, 0, kBytes, kBytes, page},
+                   {PT_DYNAMIC, PF_R | PF_W, kDynamic, kDynamic, kDynamic, kDynamicBytes,
+                    kDynamicBytes, alignof(Elf64_Dyn)},
+                   // Without this, the loader makes every stack executable.
+                   {PT_GNU_STACK, PF_R | PF_W, 0, 0, 0, 0, 0, 0}},
+      .dynamic = {{DT_SONAME, {kSoname}},
+                  {DT_NEEDED, {kNeeded}},
+                  {DT_STRTAB, {offsetof(EmptyLibrary, strings)}},
+                  {DT_STRSZ, {sizeof(EmptyLibrary::strings)}},
+                  {DT_SYMTAB, {offsetof(EmptyLibrary, null_symbol)}},
+                  {DT_SYMENT, {sizeof(Elf64_Sym)}},
+                  {DT_NULL, {0}}},
+      .null_symbol = {},
+      .strings = {}};
+  Elf64_Ehdr& header = library.header;
+  header.e_phoff = offsetof(EmptyLibrary, segments);
+  header.e_phnum = std::size(library.segments);
+  header.e_entry = header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
+  std::memcpy(library.strings + kSoname, kDefaultName, sizeof kDefaultName);
+  std::strncpy(library.strings + kNeeded, plugin.dli_fname, PATH_MAX - 1);
+  return library;
+}
+
+// Returns why it failed, if it did. The descriptor stays open, because the loader also knows the
+// alias by its path, and would give it to whoever next loads that descriptor's number.
+std::string load_alias() {
+  Dl_info plugin{};
+  if (dladdr(kDefaultName, &plugin) == 0) return "the loader does not know the plugin";
+  const EmptyLibrary library = make_alias_of(plugin);
+  const int descriptor = memfd_create("weft-alias", MFD_CLOEXEC);
+  if (descriptor < 0) return std::strerror(errno);
+  std::string why;
+  if (write(descriptor, &library, sizeof library) != sizeof library)
+    why = std::strerror(errno);
+  else if (!dlopen(format("/proc/self/fd/%d", descriptor).c_str(), RTLD_NOW | RTLD_LOCAL))
+    why = dlerror();
+  if (!why.empty()) close(descriptor);
+  return why;
+}
+
+}  // namespace
+
+void answer_to_default_name() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (environment::get("NCCL_NET_PLUGIN").empty()) return;
+    if (const std::string why = load_alias(); !why.empty())
+      log::warn(
+          format("cannot answer to the name %s: %s. With NCCL 2.28 or 2.29 set "
+                 "NCCL_NET_PLUGIN_REF_COUNT=1, "
+                 "or a communicator made after the last one was destroyed may run on sockets.",
+                 kDefaultName, why.c_str()));
+  });
+}
+
+}  // namespace weft::nccl
