@@ -61,6 +61,8 @@ AC_DEFUN([WEFT_LIBFABRIC], [
   weft_fabric_summary="$FABRIC_VERSION in $with_libfabric"
   AS_VERSION_COMPARE([$FABRIC_VERSION], [1.22],
     [weft_fabric_summary="$weft_fabric_summary (EFA needs a build with 1.22 or newer)"])
+  AS_VERSION_COMPARE([$FABRIC_VERSION], [1.20], [weft_dmabuf=no], [weft_dmabuf=yes], [weft_dmabuf=yes])
+  AM_CONDITIONAL([FABRIC_HAS_DMABUF], [test $weft_dmabuf = yes])
   AC_SUBST([FABRIC_CPPFLAGS])
   AC_SUBST([FABRIC_LIBS])
   AC_SUBST([FABRIC_VERSION])

@@ -9,6 +9,11 @@ check-local:
 	@echo "The tests need Catch2 2.13 or 3. Install it and run configure again." >&2; exit 1
 endif
 
+# What scripts/test leaves to --all, which starts them first and in this order.
+slow_tests = \
+  tests/model/check.sh tests/ops/stalled_nccl.sh tests/bench/instructions.sh \
+  tests/bench/failover.sh tests/bench/pairwise.sh tests/bench/rails.sh tests/ops/doctor_sim.sh
+
 # One line for each folder of tests.
 include tests/platform/Makefile.inc
 include tests/abi/Makefile.inc

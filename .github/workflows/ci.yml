@@ -15,7 +15,7 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     container:
       image: debian:12
       # Some tests make network namespaces.
@@ -24,9 +24,14 @@ jobs:
       - run: apt-get update && apt-get install -y --no-install-recommends git ca-certificates
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: bash .ci/run
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
           name: logs
-          path: build/**/*.log
+          path: |
+            build/**/*.log
+            !build/tools

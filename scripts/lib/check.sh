@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # common.sh sets $root
-# Running "make check" and reporting on it. Source it after common.sh.
+# shellcheck disable=SC2154,SC2034  # common.sh sets $root, and .ci/run reads $verdict
+# Running tests and stages of CI, and reporting on them. Source it after common.sh.
 
 # Debian 12 has promtool only in the package of the server, which installing would start.
 want_promtool() {
@@ -16,31 +16,66 @@ want_promtool() {
   ) || say "going on without promtool"
 }
 
-# check_in DIR [PATTERN...]: starts the tests in the order of their patterns, and ends with the line
-# "N passed, N failed". If $check_programs is set, only those test programs are built.
+# Whether a skip counts as a failure.
+in_ci() { [[ ${CI:-} == true ]]; }
+
+# check_in DIR TEST...: starts the tests in that order. If $check_programs is set, only those test
+# programs are built.
 check_in() {
-  local dir=$1 status=0 selection=() all tests pattern
+  local dir=$1 status=0
   shift
-  if (($#)); then
-    # shellcheck disable=SC2016  # for make to expand
-    all=$(make_value "$dir" '$(TESTS)')
-    tests=$(for pattern; do grep -F -e "$pattern" <<<"$all" || true; done | awk '!seen[$0]++')
-    [[ $tests ]] || die "no test matches: $*"
-    selection=(TESTS="${tests//$'\n'/ }")
-  fi
-  [[ -z ${check_programs:-} ]] || selection+=(check_PROGRAMS="$check_programs")
-
   rm -f "$dir/test-suite.log"
-  make_in "$dir" check "${selection[@]}" || status=$?
+  make_in "$dir" check TESTS="$*" ${check_programs:+check_PROGRAMS="$check_programs"} || status=$?
   [[ -f $dir/test-suite.log ]] || die "the tests did not build"
+  report_on "$dir" "$@" && return "$status"
+}
 
-  # The summary holds the whole log of each test that failed or was skipped, hence the reasons.
-  sed -n '/^\(FAIL\|SKIP\|ERROR\|XPASS\): /,$p' "$dir/test-suite.log"
-  awk '/^\.\. contents/ { exit }
-       /^# (PASS|XFAIL):/ { passed += $3 }
-       /^# (FAIL|XPASS|ERROR):/ { failed += $3 }
-       /^# SKIP:/ { skipped += $3 }
-       END { printf "%d passed, %d failed%s\n", passed, failed, skipped ? ", " skipped " skipped" : "" }' \
-    "$dir/test-suite.log"
-  return "$status"
+# report_on DIR TEST...: prints the log of each test that failed, the reason for each skip, and
+# the line "N passed, N failed". A test that leaves out a part says "skipped" in its log and passes.
+report_on() {
+  local dir=$1 test base result reasons passed=0 failed=0 skipped=0
+  for test in "${@:2}"; do
+    base=$dir/${test%.suite}
+    result=$(sed -n 's/^:test-result: //p' "$base.trs")
+    reasons=$(sed -n 's/^ *[Ss]kipped\b:\? *//p' "$base.log" | sort -u)
+    [[ $result != SKIP || $reasons ]] || reasons="it gives no reason"
+    if [[ $result != PASS && $result != SKIP ]]; then
+      printf '\nFAIL: %s\n%s\n' "$test" "$(<"$base.log")"
+      failed=$((failed + 1))
+    elif [[ $reasons ]]; then
+      [[ $result == SKIP ]] || test="part of $test"
+      echo "skipped $test: ${reasons//$'\n'/; }"
+      skipped=$((skipped + 1))
+    else
+      passed=$((passed + 1))
+    fi
+  done
+  if ((skipped == 0)); then
+    echo "$passed passed, $failed failed"
+  else
+    ! in_ci || say "under CI=true, a skip is a failure"
+    echo "$passed passed, $failed failed, $skipped skipped"
+    ! in_ci || return 1
+  fi
+  ((failed == 0))
+}
+
+# run_stage NAME LOG COMMAND...: adds a line to $summary, and sets $verdict to 1 on failure. The
+# command runs in a subshell where -e holds, so never call this as a condition.
+run_stage() {
+  local name=$1 log=$2 start=$SECONDS status result=ok reason=''
+  set +e
+  (
+    set -e
+    "${@:3}"
+  ) 2>&1 | tee "$log"
+  status=${PIPESTATUS[0]}
+  set -e
+  if ((status != 0 && status != 77)); then
+    result=FAILED verdict=1
+  elif reason=$(grep -m1 '^skipped' "$log") || ((status == 77)); then
+    result=skipped
+    ! in_ci || result=FAILED verdict=1 reason=${reason:-skipped}
+  fi
+  summary+=("$(printf '%-12s %-7s %4d s%s' "$name" "$result" $((SECONDS - start)) "${reason:+  $reason}")")
 }

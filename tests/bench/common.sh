@@ -45,6 +45,12 @@ exits() {
 # bench STATUS ARGUMENT...
 bench() { exits "$1" "$weft" bench "${@:2}"; }
 
+# on_gpu STATUS PROFILE ARGUMENT...
+on_gpu() {
+  exits "$1" "$(dirname "$0")/../../scripts/simulate" --built . "$2" "$weft" bench \
+    --device cuda -b 0 -e 1M -f 1024 -n 10 --json "${@:3}"
+}
+
 prints() { grep -Eq -- "$1" "$out" || fail "the output lacks: $1"; }
 complains() { grep -Eq -- "$1" "$err" || fail "the errors lack: $1"; }
 json_has() { [[ $(jq "$1" "$out") == true ]] || fail "the JSON does not satisfy: $1"; }

@@ -10,19 +10,23 @@ tests_blackbox_SOURCES += \
   tests/contract/startup.cc \
   tests/contract/traffic.cc
 
+# Each configuration is here for something that no other has. .ci/run lists those that need another
+# libfabric or a sanitizer.
 suites += \
-  tests/contract/tcp.suite tests/contract/tcp+sendrecv.suite tests/contract/tcp+4rails+thin.suite \
-  tests/contract/shm.suite tests/contract/shm+sendrecv.suite \
-  tests/contract/p4d.suite tests/contract/p4d+cuda.suite \
-  tests/contract/p5+consume.suite tests/contract/p5+cuda+thin.suite tests/contract/p5+dmabuf.suite \
-  tests/contract/p5+cuda+failover.suite \
-  tests/contract/p5en.suite tests/contract/p5en+cuda.suite \
-  tests/contract/cxi.suite tests/contract/cxi+cuda.suite \
-  tests/contract/null.suite tests/contract/null+cuda.suite \
+  tests/contract/tcp.suite tests/contract/tcp+sendrecv+brief.suite \
+  tests/contract/p5+cuda+thin.suite tests/contract/cxi+cuda.suite \
   tests/contract/p5+cuda+thin-seeds.suite tests/contract/p5en+consume-seeds.suite \
-  tests/contract/p4d+cuda-seeds.suite tests/contract/cxi+cuda-seeds.suite \
+  tests/contract/p4d+cuda-seeds.suite tests/contract/cxi+cuda-seeds.suite
+
+slow_suites += \
+  tests/contract/tcp+sendrecv-huge-long.suite tests/contract/tcp-huge.suite \
+  tests/contract/p4d+emulated-huge.suite \
   tests/contract/p5+cuda-sweep.suite tests/contract/p4d+cuda-sweep.suite \
   tests/contract/cxi+cuda-sweep.suite \
-  tests/contract/tcp-huge.suite tests/contract/p4d+emulated-huge.suite \
-  tests/contract/tcp+sendrecv-huge.suite
-suites += tests/contract/p5+cuda-guards.suite tests/contract/cxi-guards.suite
+  tests/contract/tcp+4rails+thin+brief.suite tests/contract/shm+brief.suite \
+  tests/contract/p4d+cuda.suite tests/contract/p5+consume.suite \
+  tests/contract/p5+cuda+failover.suite tests/contract/p5en+cuda+brief.suite \
+  tests/contract/null+cuda+brief.suite
+if FABRIC_HAS_DMABUF
+slow_suites += tests/contract/p5+dmabuf+brief.suite
+endif

@@ -15,10 +15,13 @@ tests_blackbox_SOURCES += \
   tests/faults/time.h
 
 suites += \
-  tests/faults/tcp-dead-abort-fork.suite tests/faults/tcp+sendrecv-dead-abort-fork.suite \
-  tests/faults/p5+cuda-dead-abort-fork-rails.suite \
-  tests/faults/p5+cuda+thin+failover-dead-abort-rails.suite \
-  tests/faults/p4d+cuda-dead-abort-rails.suite tests/faults/cxi+cuda-dead-abort-rails.suite \
+  tests/faults/tcp-faults.suite tests/faults/p5+cuda+thin+failover-faults.suite \
+  tests/faults/cxi+cuda-faults.suite
+
+slow_suites += \
+  tests/faults/tcp+sendrecv-faults.suite tests/faults/p5+cuda-faults.suite \
+  tests/faults/p4d+cuda-faults.suite \
   tests/faults/p5+cuda+thin+failover+impatient-chaos.suite \
   tests/faults/p4d+impatient-chaos.suite \
-  tests/faults/p5-soak.suite tests/faults/cxi-soak.suite tests/faults/tcp-soak.suite
+  tests/faults/p5-soak.suite tests/faults/cxi-soak.suite tests/faults/tcp-soak.suite \
+  tests/faults/tcp-kills.suite

@@ -18,13 +18,18 @@ tests_blackbox_LDADD = libcatchmain.a libweftdriver.a libweft.a $(CATCH_LIBS) -l
 # The plugin must see the program's own clock_gettime, malloc and weft_test_mark.
 tests_blackbox_LDFLAGS = -rdynamic
 
+# The test cases mostly wait for the plugin, and compile in half the time without optimisation.
+tests/contract/%.$(OBJEXT) tests/faults/%.$(OBJEXT): override CXXFLAGS += -O0
+
 EXTRA_DIST += tests/support/run tests/support/suite tests/support/marks-reached \
-  tests/support/marks_test.sh
+  tests/support/marks_test.sh tests/support/skips_test.sh
 
 suites =
+slow_suites =
+slow_tests += $(slow_suites)
 TEST_EXTENSIONS = .suite
 SUITE_LOG_COMPILER = $(srcdir)/tests/support/suite
 if HAVE_CATCH
-TESTS += $(suites) tests/support/marks_test.sh
+TESTS += $(suites) $(slow_suites) tests/support/marks_test.sh tests/support/skips_test.sh
 endif
 %.suite: ;
