@@ -11,6 +11,10 @@ declare -A gpus=(
   [cxi]='0000:03:00.0,0000:43:00.0'
 )
 
+# From NCCL 2.24, what Weft says when only one end has registered its buffer.
+too_long='is larger than its receive'
+too_short='does not fill .*OFI_NCCL_DISABLE_SHORT_RECEIVE_CHECK'
+
 # gpudirect RELEASE NETWORK [OPTION...] [SCENARIO...]: one GPU on each host.
 gpudirect() {
   local both=${gpus[${2#efa-}]}
@@ -21,12 +25,31 @@ gpudirect() {
 defaults() {
   gpudirect "$@"
   expect_remark sendrecv GPUDirect
-  [[ $1 == "$oldest" ]] || expect_remark register user-buffers
   [[ $* != *--dmabuf* ]] || expect_remark sendrecv DMA-BUF
+  [[ $1 != "$oldest" ]] || return 0
+  expect_remark register user-buffers
+  expect_warning register-one-side "$too_long|$too_short"
 }
 
 # pxn RELEASE NETWORK [OPTION...]: the scenario fails if NCCL does not use PXN.
-pxn() { WEFT_SIM_NICS=8 nccl "$1" "$2" --gdr --ranks 4 --gpus "${gpus[${2#efa-}]}" "${@:3}" pxn; }
+pxn() {
+  [[ $2 != p5 ]] || export WEFT_SIM_NICS=8 # four for each GPU
+  nccl "$1" "$2" --gdr --ranks 4 --gpus "${gpus[${2#efa-}]}" "${@:3}" pxn
+}
+
+# one_end_registers NETWORK sender|receiver: one end moves whole what the other moves in chunks.
+one_end_registers() {
+  local -A warning=([sender]=$too_long [receiver]=$too_short)
+  gpudirect "$usual" "$1" "$2-registers"
+  expect_warning "$2-registers" "${warning[$2]}"
+}
+
+registration() {
+  gpudirect "$usual" "$1" both-register
+  expect_remark both-register user-buffers
+  one_end_registers "$1" sender
+  one_end_registers "$1" receiver
+}
 
 has_simulator() {
   [[ ! -f $build/tests/sim/libcuda.so.1 ]] || return 0
@@ -64,7 +87,7 @@ group_efa() {
     check "$machine-$newest" defaults "$newest" "$network" --dmabuf
     check "$machine-$newest-pxn" pxn "$newest" "$network" --dmabuf
     check "$machine-lifetimes" gpudirect 2.28.3 "$network" late-child abort-setup
-    check "$machine-registration" gpudirect "$usual" "$network" both-register {sender,receiver}-registers
+    check "$machine-registration" registration "$network"
     check "$machine-one-process" nccl "$usual" "$network" --gdr --gpus "${gpus[$machine]}" one-process
   done
 }

@@ -63,21 +63,21 @@ nccl() {
     --timeout 180 "${@:3}" | tee "$folder/verdicts"
 }
 
-# nccl_or_error REGEX ARGUMENT...: as nccl, for one scenario, which may also end in an error of
-# NCCL's if a warning of the plugin's matches. Wrong data, a hang or a crash still fails.
-nccl_or_error() {
+# expect_error COMMAND...: its one scenario must end in an error of NCCL's, and not in success,
+# wrong data, a hang or a crash.
+expect_error() {
   local status=0
-  nccl "${@:2}" || status=$?
-  ((status == 1)) || return "$status"
+  "$@" || status=$?
+  ((status != 77)) || return 77
   grep -Eq "^FAIL .* rank [0-9]+: (nccl[A-Z]|NCCL's proxy thread)" "$folder/verdicts" ||
-    die "that is not a reported error"
-  expect_warning "$1"
+    die "NCCL should have reported an error"
+  echo "That error is the right result."
 }
 
-# expect_log REGEX: some rank's log must match.
-expect_log() { grep -Eqi -e "$1" "$folder"/*.log || die "no line of the logs matches: $1"; }
+# expect_log SCENARIO REGEX: some rank's log must match.
+expect_log() { grep -Eq -e "$2" "$folder/$1".*.log || die "no line in the logs of $1 matches: $2"; }
 
-expect_warning() { expect_log "WARN NET/OFI.*($1)"; }
+expect_warning() { expect_log "$1" "WARN NET/OFI.*($2)"; }
 
 # expect_remark SCENARIO WORD: the scenario must have used that feature, such as GPUDirect.
 expect_remark() {
