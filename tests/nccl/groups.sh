@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # run sets $build
+# shellcheck disable=SC2154,SC2034  # the variables are shared with run and the other files here
 # The rig's ordinary scenarios, on each network.
 
 oldest=2.22.3 usual=2.28.9 newest=2.32.7
@@ -21,9 +21,14 @@ gpudirect() {
   nccl "$1" "$2" --gdr --gpus "${both%,*}" "${@:3}"
 }
 
-# defaults RELEASE NETWORK [OPTION...]: the rig's default scenarios, on GPU memory.
+# defaults RELEASE NETWORK [OPTION...]: the rig's default scenarios, on GPU memory. Those that
+# force LL or LL128 run only where bytes are placed in order; elsewhere Weft warns against them.
 defaults() {
-  gpudirect "$@"
+  case $2:${WEFT_SIM_ORDERED:-0} in
+    efa-p5:* | *:1) gpudirect "$@" ;;
+    *) gpudirect "$@" no-forced-ll ;;
+  esac
+  ! grep 'can silently corrupt' "$folder"/*.log || die "this network is not fit for LL"
   expect_remark sendrecv GPUDirect
   [[ $* != *--dmabuf* ]] || expect_remark sendrecv DMA-BUF
   [[ $1 != "$oldest" ]] || return 0
@@ -33,6 +38,7 @@ defaults() {
 
 # pxn RELEASE NETWORK [OPTION...]: the scenario fails if NCCL does not use PXN.
 pxn() {
+  cxi_machine=slingshot-switched
   [[ $2 != p5 ]] || export WEFT_SIM_NICS=8 # four for each GPU
   nccl "$1" "$2" --gdr --ranks 4 --gpus "${gpus[${2#efa-}]}" "${@:3}" pxn
 }
@@ -65,9 +71,12 @@ group_tcp() {
 group_simulated() {
   local network release
   has_simulator || return 0
+  check "p5-$oldest" defaults "$oldest" p5
+  WEFT_SIM_ORDERED=1 check "p5-$newest" defaults "$newest" p5
+  check "cxi-$oldest" defaults "$oldest" cxi
+  check "cxi-$newest" defaults "$newest" cxi
   for network in p5 cxi; do
     for release in "$oldest" "$newest"; do
-      check "$network-$release" defaults "$release" "$network"
       check "$network-$release-pxn" pxn "$release" "$network"
     done
   done
@@ -88,6 +97,7 @@ group_efa() {
     check "$machine-$newest-pxn" pxn "$newest" "$network" --dmabuf
     check "$machine-lifetimes" gpudirect 2.28.3 "$network" late-child abort-setup
     check "$machine-registration" registration "$network"
-    check "$machine-one-process" nccl "$usual" "$network" --gdr --gpus "${gpus[$machine]}" one-process
+    check "$machine-one-process" gpudirect "$usual" "$network" --gpus "${gpus[$machine]}" \
+      one-process
   done
 }

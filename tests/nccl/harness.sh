@@ -3,6 +3,7 @@
 # Running tests on the real-NCCL rig, and counting their results.
 
 passed=0 failed=() skipped=0
+cxi_machine=slingshot
 
 skip_all() {
   echo "skipped: $*"
@@ -51,7 +52,7 @@ on() {
     efa-*)
       LD_LIBRARY_PATH=$WEFT_CUDA_LIBFABRIC/lib:$WEFT_CUDA_LIBFABRIC/lib64 \
         "$root/tests/fixtures/run" "$machine" "$root/tests/rigs/real-efa/run" "$machine" "${@:2}" ;;
-    *) "$root/scripts/simulate" --built "$build" --machine "${machine/cxi/slingshot}" "$@" ;;
+    *) "$root/scripts/simulate" --built "$build" --machine "${machine/cxi/$cxi_machine}" "$@" ;;
   esac
 }
 
