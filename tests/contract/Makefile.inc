@@ -8,6 +8,7 @@ tests_blackbox_SOURCES += \
   tests/contract/remedies.cc \
   tests/contract/sizes.cc \
   tests/contract/startup.cc \
+  tests/contract/terms.cc \
   tests/contract/traffic.cc
 
 # Each configuration is here for something that no other has. .ci/run lists those that need another

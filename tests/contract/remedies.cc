@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "tests/support/catch.h"
+#include "tests/support/probes.h"
 #include "tests/support/process.h"
 #include "tests/support/simulator.h"
 #include "tests/support/stream.h"
@@ -94,6 +95,22 @@ TEST_CASE("Any error of a process that is out of descriptors says so", "[hardwar
     const std::string log = failed_init(WEFT_SIM_DOMAIN, FI_EINVAL);
     limit(RLIMIT_NOFILE, 1024);
     CHECK_THAT(log, ContainsSubstring("(ulimit -n) from 3"));
+  });
+}
+
+TEST_CASE("A socket that cannot be opened is not blamed on a firewall", "[connections][software]") {
+  isolated({"FI_PROVIDER=tcp", "OFI_NCCL_MAX_WORKERS"}, [] {
+    Attempt accepting(there());
+    const Attempt opens_our_endpoints(here());
+    Attempt connecting(here(), accepting.handle());
+    on_stall = [] { advance_clock(500); };
+    limit(RLIMIT_NOFILE, 3);
+    until("connect to fail", [&] { return connecting.poll(); });
+    limit(RLIMIT_NOFILE, 1024);
+    INFO(whole_log());
+    CHECK(connecting.status() == Status::system_error);
+    CHECK(count_warnings({"ulimit -n"}) >= 1);
+    CHECK(count_warnings({"firewall"}) == 0);
   });
 }
 
