@@ -27,3 +27,4 @@ include tests/unit/Makefile.inc
 include tests/model/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/rigs/Makefile.inc
+include tests/gpu/Makefile.inc
