@@ -89,8 +89,8 @@ void answer_to_default_name() {
     if (const std::string why = load_alias(); !why.empty())
       log::warn(
           format("cannot answer to the name %s: %s. With NCCL 2.28 or 2.29 set "
-                 "NCCL_NET_PLUGIN_REF_COUNT=1, "
-                 "or a communicator made after the last one was destroyed may run on sockets.",
+                 "NCCL_NET_PLUGIN_REF_COUNT=1, or a communicator made after the last one was "
+                 "destroyed may run on sockets.",
                  kDefaultName, why.c_str()));
   });
 }
