@@ -3,6 +3,7 @@
 #include <list>
 
 #include "tests/support/catch.h"
+#include "tests/support/probes.h"
 #include "tests/support/process.h"
 #include "tests/support/stream.h"
 
@@ -31,7 +32,10 @@ class Exchange {
                           static_cast<int>(sends_.size()));
     }
     for (int i = 0; i < 300; ++i) send_first ? poll_sends() : poll_receive();
+    unsigned polls = 0;
     until("both ends to finish or fail", [&] {
+      // An end may hear of the other's failure only when it probes.
+      if (++polls % 200 == 0 && polls <= 4000) advance_clock(100);
       const bool received = poll_receive();
       return poll_sends() && received;
     });

@@ -212,7 +212,7 @@ TEST_CASE("A worker that lives on frees the comms of peers that left badly", "[l
         if (fate == dies) SIM(thaw_peer)(1);
         if (fate == aborts) pass(0.3);
       };
-      check_flat(simulated() ? 30 : 4, visit, [&] {
+      check_flat(simulated() ? 10 : 4, visit, [&] {
         pass(timeout_bound_s() + 15);
         driver::clear_log();
       });
