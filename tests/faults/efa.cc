@@ -4,6 +4,7 @@
 #include <atomic>
 #include <future>
 
+#include "tests/faults/time.h"
 #include "tests/support/catch.h"
 #include "tests/support/peer.h"
 
@@ -63,12 +64,18 @@ TEST_CASE("Closing towards an unreachable peer holds up no other communicator", 
   auto closing = std::make_unique<Context>();
   Peer peer;
   Comm comm = peer.open_for_sending({*closing, 0});
-  Sender sender(comm, Peer::plan(4096), {.rounds = 1'000'000'000, .window = 8});
-  peer.carry(4096, 1'000'000'000);
-  drive({&sender}, [&] { return sender.completed() >= 20; });
+  Sender sender(comm, Peer::plan(4096), {.rounds = 20, .window = 8});
+  peer.carry(4096, 100);
+  drive({&sender});
+  // Whatever meets a process that is still dying gets an error, and not silence.
+  peer.process().pause();
+  usleep(200'000);
   peer.process().kill();
-  // Long enough for a probe, so that something is on its way whatever the stream was doing.
-  for (const Stopwatch watch; watch.seconds() < 1; usleep(1000)) sender.step();
+  usleep(200'000);
+  sender.add_rounds(80);
+  // Long enough for a probe, so that something is on its way whatever the protocol.
+  poll_for(700, [&] { sender.step(); });
+  INFO(whole_log());
   REQUIRE_FALSE(sender.failed());
 
   std::atomic<bool> closed = false;
