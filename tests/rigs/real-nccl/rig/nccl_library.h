@@ -7,12 +7,13 @@
 
 #include "rig/failure.h"
 
-#define RIG_NCCL_FUNCTIONS(X)                                                              \
-  X(GetVersion)                                                                            \
-  X(GetErrorString)                                                                        \
-  X(GetUniqueId) X(CommInitRank) X(CommSplit) X(CommDestroy) X(CommAbort) X(CommCount)     \
-      X(CommUserRank) X(CommGetAsyncError) X(CommRegister) X(CommDeregister) X(GroupStart) \
-          X(GroupEnd) X(Send) X(Recv) X(AllReduce) X(CommInitAll) X(CommInitRankConfig)
+// clang-format off
+#define RIG_NCCL_FUNCTIONS(X) \
+  X(GetVersion) X(GetErrorString) X(GetUniqueId) X(CommInitRank) X(CommInitRankConfig) \
+  X(CommInitAll) X(CommSplit) X(CommDestroy) X(CommAbort) X(CommCount) X(CommUserRank) \
+  X(CommGetAsyncError) X(CommRegister) X(CommDeregister) X(GroupStart) X(GroupEnd) X(Send) \
+  X(Recv) X(AllReduce)
+// clang-format on
 
 namespace rig {
 
