@@ -20,6 +20,7 @@ Defects defects_of(std::string_view provider, std::string_view fabric, uint32_t 
           .close_blocks_domain = !direct && version < release(2, 5),
           .close_crashes_mid_receive = !direct && version < release(2, 1),
           .close_crashes_on_unread_error = direct && version < release(2, 6),
+          .mishandles_truncation = !direct,
           .needs_event_queue = true};
 }
 

@@ -161,6 +161,8 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
                         kernel_has_dmabuf();
   if (!traits.efa) return {std::move(found), true};
 
+  // An abort cannot stop EFA's shared-memory path, and a message larger than its receive hangs it.
+  if (!wishes.gpu) probe.set(option::kSharedMemoryPermitted, false);
   const bool rdma = protocol == Protocol::rdma;
   capabilities.ordered_placement =
       probe.set(rdma ? option::kEfaOrderedWrites : option::kEfaOrderedSends, true) == 0;

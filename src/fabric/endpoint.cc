@@ -1,6 +1,7 @@
 #include "weft/fabric/endpoint.h"
 
 #include <rdma/fi_cm.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -86,18 +87,37 @@ void Endpoint::open() try {
   throw;
 }
 
-// Removing a peer's address is the one way to make the provider drop what it has half received.
-// Without posted receives, whatever comes next is merely unexpected, which it can discard.
+// Removing a peer's address is the one way to make the provider drop what it has half received, but
+// a packet that then comes for it crashes too. So first, all that can still finish gets time to.
 void Endpoint::abandon_receives() {
+  constexpr int kPolls = 300;
+  constexpr useconds_t kPauseUs = 1000;
+  mark("receives-abandoned-before-close");
   operations_.for_each([this](Operation& operation) {
     if (operation.path == &data_in_ || operation.path == &control_in_)
       fi_cancel(&raw()->fid, operation.name());
   });
+  uint32_t unfinished = 0;
+  for (const Lane lane : {Lane::data_out, Lane::control_out, Lane::data_in, Lane::control_in})
+    unfinished += posted(lane);
+  for (int polls = 0; unfinished != 0 && polls < kPolls;) {
+    fi_cq_data_entry entry{};
+    Padded<fi_cq_err_entry> error{};
+    if (fi_cq_read(parts_.completions.get(), &entry, 1) > 0 ||
+        fi_cq_readerr(parts_.completions.get(), &error.entry, 0) > 0) {
+      void* const name = entry.op_context ? entry.op_context : error.entry.op_context;
+      unfinished -= name && claim(name);
+    } else {
+      ++polls;
+      usleep(kPauseUs);
+    }
+  }
   destinations_->remove_all();
 }
 
 void Endpoint::close() {
-  if (destinations_ && domain_.defects().close_crashes_mid_receive) abandon_receives();
+  if (destinations_ && data_in_.has_posted && domain_.defects().close_crashes_mid_receive)
+    abandon_receives();
   if (destinations_ && domain_.defects().close_crashes_on_unread_error) {
     Padded<fi_cq_err_entry> unread{};
     fi_cq_readerr(parts_.completions.get(), &unread.entry, 0);

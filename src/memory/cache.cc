@@ -72,6 +72,7 @@ Handle* Cache::acquire(const Registration& request, Use use) {
   handle->first_byte = request.data;
   handle->use = use;
   handle->cuda = request.cuda;
+  handle->scope = request.scope;
   if (request.size == 0) return handle.release();
 
   const auto begin = reinterpret_cast<uintptr_t>(request.data);
@@ -90,12 +91,16 @@ Handle* Cache::acquire(const Registration& request, Use use) {
 
   std::unique_lock lock(mutex_);
   Pages* hit = nullptr;
-  if (may_hit) hit = index(request.cuda, use).find_current(handle->begin, begin, end, mappings);
+  const auto look_in = [&](Scope& scope, Use held) {
+    if (may_hit && !hit)
+      hit = scope.index(request.cuda, held).find_current(handle->begin, begin, end, mappings);
+  };
+  if (const auto own = scopes_.find(request.scope); own != scopes_.end()) look_in(own->second, use);
   if (hit && hit->begin == handle->begin && hit->end == handle->end) {
     handle->pages = hit;
   } else {
-    if (may_hit && !hit)
-      hit = index(request.cuda, Use::either).find_current(handle->begin, begin, end, mappings);
+    if (use != Use::either)
+      for (auto& [name, scope] : scopes_) look_in(scope, Use::either);
     auto pages = std::make_unique<Pages>();
     if (hit) {
       pages->region = hit->region;
@@ -109,7 +114,9 @@ Handle* Cache::acquire(const Registration& request, Use use) {
     pages->begin = handle->begin;
     pages->end = handle->end;
     pages->mappings = std::move(mappings);
-    index(request.cuda, use).insert(*pages);
+    Scope& scope = scopes_[request.scope];
+    scope.index(request.cuda, use).insert(*pages);
+    ++scope.pages;
     handle->pages = pages.release();
   }
   count(hit ? hits_ : misses_);
@@ -139,7 +146,9 @@ void Cache::release(Handle* handle) {
   std::unique_ptr<Pages> unused;  // its region closes after the lock is released
   const std::lock_guard lock(mutex_);
   if (--handle->pages->handles != 0) return;
-  index(handle->cuda, handle->use).erase(*handle->pages);
+  Scope& scope = scopes_.at(handle->scope);
+  scope.index(handle->cuda, handle->use).erase(*handle->pages);
+  if (--scope.pages == 0) scopes_.erase(handle->scope);
   unused.reset(handle->pages);
 }
 

@@ -15,13 +15,14 @@ void abort_worker(Worker& worker) {
 
 }  // namespace
 
-memory::Handle* register_memory(Comm& comm, const memory::Registration& request) {
+memory::Handle* register_memory(Comm& comm, memory::Registration request) {
   Worker& worker = comm.worker();
   if (request.cuda && !worker.capabilities().gpu_direct)
     throw Error(Status::invalid_usage, "cannot register GPU memory: " +
                                            worker.configuration().fabric.why_no_gpu_direct + ".");
   if (request.dmabuf_fd >= 0 && !worker.capabilities().dmabuf)
     throw Error(Status::invalid_usage, "cannot register a DMA-BUF: this device did not offer it.");
+  request.scope = worker.id();
   memory::Handle* handle = worker.cache().acquire(request, comm.use());
   const std::lock_guard lock(worker.lock);
   comm.add_handle(*handle, request.size);

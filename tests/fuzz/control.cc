@@ -14,6 +14,7 @@
 #include "tests/fuzz/require.h"
 #include "weft/transport/context.h"
 #include "weft/transport/rdma/format.h"
+#include "weft/transport/registration.h"
 
 namespace weft::fuzz {
 namespace {
@@ -53,7 +54,7 @@ struct End {
 };
 
 struct Connection {
-  transport::Listener* listener = nullptr;
+  std::optional<transport::ListenerId> listener;
   std::array<char, wire::Handle::kSize> handle{};
   End sending, receiving;
 };
@@ -96,6 +97,8 @@ class Run {
   FuzzedDataProvider input_;
   fi_rx_attr receive_queue_{};
   fi_tx_attr transmit_queue_{};
+  fi_fabric_attr fabric_{};
+  std::string provider_ = "fuzzed";
   fi_info info_{};
   transport::Configuration configuration_;
   std::optional<transport::Device> device_;
@@ -122,6 +125,10 @@ Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
   settings.peer_timeout_s = 5;
   settings.stats = false;
 
+  settings.cq_size = pick(4) != 3 ? 1024 : 16;  // so small that grants are conditional
+
+  fabric_.name = fabric_.prov_name = provider_.data();
+  info_.fabric_attr = &fabric_;
   receive_queue_.size = 16;
   info_.rx_attr = &receive_queue_;
   transmit_queue_.size = 8;
@@ -129,7 +136,7 @@ Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
   configuration_.fabric.nics.push_back({fabric::Owned<fi_info>(&info_), "nic", {}, 0});
   platform::DevicePlan plan;
   plan.rails.resize(rdma ? 2 : 1);
-  device_.emplace(configuration_, plan);
+  device_.emplace(configuration_, plan, platform::Terms{});
   for (auto& context : contexts_) context.emplace(transport::Context::Kind::communicator);
 }
 
@@ -160,11 +167,11 @@ void Run::connect(size_t side) try {
   Status status = Status::ok;
   if (End& end = connection.sending; !end.comm && !end.closed) {
     auto* comm = contexts_[1 - side % 2]->connect(*device_, connection.handle.data(),
-                                                  memory::Use::send, status);
+                                                  {memory::Use::send, true}, status);
     adopt(end, comm, status);
   }
   if (End& end = connection.receiving; !end.comm && !end.closed) {
-    auto* comm = transport::accept(*connection.listener, memory::Use::receive, status);
+    auto* comm = transport::accept(*connection.listener, {memory::Use::receive, true}, status);
     adopt(end, comm, status);
   }
 } catch (const Error&) {
@@ -287,9 +294,8 @@ void Run::forge_message() {
   Message forged = real;
   if (pick(2)) {
     using namespace wire;
-    const Message blank =
-        blank_of_kind<Hello, Connect, Accept, Reject, Bye, Gone, Report, Settled, Probe, Credit>(
-            pick(256));
+    const Message blank = blank_of_kind<Hello, Connect, Accept, Reject, Bye, Gone, Report, Settled,
+                                        Leave, Probe, Credit>(pick(256));
     forged.kind = blank.kind;
     forged.size = blank.size;
     std::memcpy(forged.body.data(), &kFirstSequence, sizeof kFirstSequence);  // the first comm
@@ -349,7 +355,7 @@ void Run::step(bool may_forge) {
     network.honest = false;
     const uint64_t endpoint = Network::open_endpoint(pick(8));
     const uint64_t bytes = pick(2) ? pick(kLargestBytes) : input_.ConsumeIntegral<uint32_t>();
-    const uint64_t receiver = pick(4);
+    const uint64_t receiver = pick(4) ^ device_->numbers().scramble();
     Network::announce_write(endpoint, bytes << 32 | pick(1 << 16) << 16 | receiver, bytes);
   }
 }

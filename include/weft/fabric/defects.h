@@ -19,6 +19,8 @@ struct Defects {
   bool close_crashes_mid_receive = false;
   // Closing an endpoint crashes if the last read of its queue stopped short of an error.
   bool close_crashes_on_unread_error = false;
+  // A long message that is larger than its receive never ends it, and corrupts the provider.
+  bool mishandles_truncation = false;
   // Without an event queue, some errors call abort().
   bool needs_event_queue = false;
 };

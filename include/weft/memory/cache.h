@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -19,6 +20,7 @@ struct Registration {
   bool cuda = false;
   int dmabuf_fd = -1;
   uint64_t dmabuf_offset = 0;
+  uint64_t scope = 0;  // its worker
 };
 
 // Pages that some live handles keep mapped.
@@ -63,6 +65,7 @@ struct Handle {
   Use use = Use::send;
   bool cuda = false;
   Pages* pages = nullptr;
+  uint64_t scope = 0;
 
   // For the comm that it was registered on.
   void* owner = nullptr;
@@ -76,6 +79,9 @@ struct Handle {
 // rest of that handle's region does not count, since it may have been unmapped. GPU memory can be
 // replaced even under a live handle, so it hits only if the driver vouches that it was not. A
 // region closes with its last handle. Any thread may call it.
+//
+// Scopes share only what a loopback pair has registered: a key that outlived its communicator's
+// abort would let a straggler through whichever endpoint gets the old address.
 class Cache {
  public:
   Cache(std::vector<fabric::Domain*> rails, fid_ep* endpoint, const Accelerator* accelerator,
@@ -92,7 +98,13 @@ class Cache {
   uint64_t misses() const { return misses_.load(std::memory_order_relaxed); }
 
  private:
-  PageIndex& index(bool cuda, Use use) { return indexes_[cuda][static_cast<int>(use) - 1]; }
+  struct Scope {
+    PageIndex& index(bool cuda, Use use) { return indexes[cuda][static_cast<int>(use) - 1]; }
+
+    PageIndex indexes[2][3];
+    size_t pages = 0;
+  };
+
   std::shared_ptr<const Region> register_anew(const Registration& request, const Handle& handle);
 
   Registrar registrar_;
@@ -102,7 +114,7 @@ class Cache {
   Handle flush_handle_;
 
   std::mutex mutex_;
-  PageIndex indexes_[2][3];
+  std::map<uint64_t, Scope> scopes_;
   std::atomic<uint64_t> hits_{0};
   std::atomic<uint64_t> misses_{0};
 };

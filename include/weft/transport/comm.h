@@ -120,6 +120,7 @@ class Comm : protected fabric::Client {
   }
 
   void note_refusal(Direction direction, uint64_t bytes);
+  bool is_refused() const { return refused_; }
   void note_progress() { refused_ = false; }
   void fail_now() { fail(doom_); }               // without the grace
   void violation(const char* what);              // of the protocol, by the peer

@@ -6,7 +6,7 @@
 
 namespace weft::transport {
 
-memory::Handle* register_memory(Comm& comm, const memory::Registration& request);
+memory::Handle* register_memory(Comm& comm, memory::Registration request);
 
 // Either of these is an abort if a request is still using the buffer. When they return, nothing
 // touches it any more.

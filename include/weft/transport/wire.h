@@ -172,6 +172,9 @@ struct Credit {
   uint32_t comm;
   uint32_t posted;    // that the provider has taken
   uint32_t accepted;  // from NCCL, if the rest wait to be asked for; otherwise the same
+  int32_t tag;
+  // By position, of the latest receives. They are 0xffffffff unless all so far had that tag.
+  std::array<uint32_t, kMaxReceives> rooms;
 };
 
 struct Message {

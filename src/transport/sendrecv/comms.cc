@@ -17,6 +17,9 @@ constexpr uint32_t kEarlyBytesOnStream = 128;
 // What fits the buffers that rxm has anyway.
 constexpr uint32_t kEarlyBytesIfAllocated = 16 << 10;
 
+// What fits one of EFA's packets, and so can be truncated safely.
+constexpr uint32_t kEarlyBytesInOnePacket = 4 << 10;
+
 // 48 bits, which is all that CXI has. The salt keeps out messages for an earlier comm that had this
 // number and address.
 uint64_t tag_base(uint32_t receiver, uint32_t salt) { return uint64_t{receiver} << 32 | salt; }
@@ -28,9 +31,6 @@ void advance(uint32_t& count, uint32_t to) {
 
 }  // namespace
 
-Numbering::Numbering(const transport::Worker& worker)
-    : on_(worker.capabilities().reconnects_silently) {}
-
 bool Sender::on_accept(const wire::Accept& accept) {
   early_bytes_ = accept.early_bytes;
   early_messages_ = accept.early_messages;
@@ -41,7 +41,11 @@ bool Sender::on_accept(const wire::Accept& accept) {
 void Sender::on_message(const wire::Message& message) {
   if (message.kind != wire::Kind::credit) return transport::Sender::on_message(message);
   const auto credit = message.as<wire::Credit>();
-  advance(credited_, credit.posted);
+  if (wire::precedes(credited_, credit.posted)) {
+    credited_ = credit.posted;
+    rooms_ = credit.rooms;
+    rooms_tag_ = credit.tag;
+  }
   advance(accepted_, credit.accepted);
   if (!wire::precedes(credited_, wanted_)) wanted_ = asked_for_ = credited_;
   if (receiver_holds_some() && !closed_) ask_for_credit(sent_);
@@ -51,13 +55,22 @@ void Sender::on_message(const wire::Message& message) {
 // the queue, the sends and flushes that the receiver is waiting for would never leave.
 Request* Sender::try_send(Buffer buffer, int tag) {
   if (open_ == kMaxSends) return nullptr;
+  const bool is_long = buffer.bytes > early_bytes_;
   const bool early = !wire::precedes(sent_, credited_);
   if (early) {
-    const bool allowed = sent_ - credited_ < early_messages_ && buffer.bytes <= early_bytes_;
-    if (receiver_holds_some() || (allowed && worker_.early_sends_left == 0)) [[unlikely]]
+    const bool allowed = sent_ - credited_ < early_messages_ && !is_long;
+    if (receiver_holds_some() || (allowed ? worker_.early_sends_left == 0
+                                          : is_long && !long_messages_.expected())) [[unlikely]]
       ask_for_credit(sent_ + 1);
     if (!allowed || worker_.early_sends_left == 0) return nullptr;
     --worker_.early_sends_left;
+  }
+  long_messages_.note(is_long);
+  const bool one_tag = one_tag_.holds_with(tag);
+  if (const uint32_t room = rooms_[sent_ % kMaxReceives];
+      !early && buffer.bytes > room && one_tag && tag == rooms_tag_) [[unlikely]] {
+    too_long(buffer.bytes, room);
+    return nullptr;
   }
   const uint32_t position = sent_++;
   Request& request = new_send(buffer, 1);
@@ -69,7 +82,7 @@ Request* Sender::try_send(Buffer buffer, int tag) {
   operation.descriptor = buffer.handle->region->descriptors[0];
   operation.tagged.tag = fabric_tag(tag_base_, tag);
   operation.flags = completion_level(link, operation, !early);
-  if (numbering_.covers(tag)) {
+  if (numbered_ && one_tag) {
     operation.tagged.data = position;
     operation.flags |= FI_REMOTE_CQ_DATA;
   }
@@ -82,11 +95,17 @@ Request* Sender::try_send(Buffer buffer, int tag) {
   retry();
 }
 
+// At ticks of a wait. The receiver may be silent because it expects a message small enough to go
+// early.
+void Sender::send_deferred() {
+  if (established_ && is_refused() && !wire::precedes(sent_, credited_)) ask_for_credit(sent_ + 1);
+}
+
 void Sender::retry() {
   if (asked_for_ == wanted_ || fault_) return;
   if (!session_.has_room_for_message()) return worker_.retry_later(*this);
   asked_for_ = wanted_;
-  session_.send(wire::Credit{number(), wanted_, wanted_});
+  session_.send(wire::Credit{number(), wanted_, wanted_, 0, {}});
 }
 
 void Sender::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
@@ -109,6 +128,8 @@ Receiver::Receiver(transport::Worker& worker, transport::Session& session,
       early_bytes_(max_message_bytes_),
       early_messages_(kEarlyMessages) {
   if (worker.capabilities().allocates_unexpected_messages) early_bytes_ = kEarlyBytesIfAllocated;
+  if (receives_.endpoint->domain().defects().mishandles_truncation)
+    early_bytes_ = kEarlyBytesInOnePacket;
   if (!worker.capabilities().unexpected_messages_stall) return;
   early_bytes_ = kEarlyBytesOnStream;
   early_messages_ = session.comm_count() < kEarlyCommsOnStream ? kEarlyMessagesOnStream : 0;
@@ -127,8 +148,8 @@ void Receiver::describe_early_sends(wire::Accept& accept) const {
   operation.local = {buffer.data, buffer.bytes};
   operation.descriptor = buffer.handle->region->descriptors[0];
   operation.tagged.tag = fabric_tag(tag_base_, tag);
-  operation.tagged.data = numbering_.covers(tag) ? posted_ : fabric::kAnyData;
-  ++posted_;
+  operation.tagged.data = one_tag_.holds_with(tag) && numbered_ ? posted_ : fabric::kAnyData;
+  rooms_[posted_++ % kMaxReceives] = buffer.bytes;
   receives_.endpoint->submit(operation, receives_);
 }
 
@@ -146,8 +167,8 @@ Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t 
   post(request, buffer, tags[0]);
 
   // The sender needs no news of this receive if it may send that message early anyway.
-  if (2 * (posted_ - announced_) > early_messages_ || buffer.bytes > early_bytes_ ||
-      sender_waits_) {
+  if (2 * (posted_ - announced_) > early_messages_ ||
+      (buffer.bytes > early_bytes_ && long_messages_.expected()) || sender_waits_) {
     if (open_ == 1)
       Receiver::send_deferred();
     else
@@ -203,7 +224,9 @@ void Receiver::retry() {
   announced_ = taken;
   announced_accepted_ = accepted;
   sender_waits_ = sender_waits_ && wire::precedes(taken, wanted_);
-  session_.send(wire::Credit{number(), taken, accepted});
+  wire::Credit credit{number(), taken, accepted, one_tag_.tag(), rooms_};
+  if (!one_tag_.holds()) credit.rooms.fill(UINT32_MAX);
+  session_.send(credit);
 }
 
 void Receiver::completed(const fabric::Operation& operation, size_t received_bytes) {
@@ -216,6 +239,8 @@ void Receiver::completed(const fabric::Operation& operation, size_t received_byt
     check_filled(*request.handles[0], received_bytes, operation.local.iov_len);
   request.sizes[0] = static_cast<int>(received_bytes);
   --request.pending;
+  if (received_bytes > early_bytes_ && !long_messages_.expected()) worker_.defer(*this);
+  long_messages_.note(received_bytes > early_bytes_);
   ++session_.messages;
   count_received(0, received_bytes);
   needs_flush(0);

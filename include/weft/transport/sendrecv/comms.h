@@ -4,7 +4,8 @@
 // asks.
 #pragma once
 
-#include <optional>
+#include <algorithm>
+#include <array>
 
 #include "weft/transport/comm.h"
 
@@ -13,23 +14,36 @@ namespace weft::sendrecv {
 using transport::Buffer;
 using transport::Request;
 
-// If a socket loses a message, the next one with that tag would match its receive. So for as long
-// as a comm has used only one tag, which is all that NCCL gives it, each message carries its
-// position and each receive checks it.
-class Numbering {
+// While a comm has used only one tag, which is all that NCCL gives it, the kth send meets the kth
+// receive. Then a sender can check its size against a credit, and a receiver can tell that a socket
+// has lost a message.
+class OneTag {
  public:
-  explicit Numbering(const transport::Worker& worker);
-
-  bool covers(int tag) {
-    if (!on_) return false;
-    if (!only_tag_) only_tag_ = tag;
-    on_ = tag == *only_tag_;
-    return on_;
+  bool holds_with(int tag) {
+    if (tag != tag_ || state_ != State::one) [[unlikely]] {
+      state_ = state_ == State::unused ? State::one : State::several;
+      tag_ = tag;
+    }
+    return holds();
   }
+  bool holds() const { return state_ == State::one; }
+  int tag() const { return tag_; }
 
  private:
-  bool on_;
-  std::optional<int> only_tag_;
+  enum class State : uint8_t { unused, one, several } state_ = State::unused;
+  int tag_ = 0;
+};
+
+// Where only short messages may go early, long ones need a credit for each receive, which short
+// ones should not pay for. Both ends count the short ones in a row, and stop expecting long ones.
+class LongMessages {
+ public:
+  void note(bool is_long) { short_ones_ = is_long ? 0 : std::min(short_ones_ + 1, kPatience); }
+  bool expected() const { return short_ones_ < kPatience; }
+
+ private:
+  static constexpr uint32_t kPatience = 256;
+  uint32_t short_ones_ = 0;
 };
 
 class Sender final : public transport::Sender {
@@ -37,6 +51,7 @@ class Sender final : public transport::Sender {
   using transport::Sender::Sender;
 
   Request* try_send(Buffer buffer, int tag) override;
+  void send_deferred() override;
   void retry() override;
   stats::Missing missing(const transport::Wait& wait) const override;
 
@@ -47,12 +62,16 @@ class Sender final : public transport::Sender {
   bool on_accept(const wire::Accept& accept) override;
   void on_message(const wire::Message& message) override;
 
-  Numbering numbering_{worker_};
+  const bool numbered_ = worker_.capabilities().reconnects_silently;
+  OneTag one_tag_;
+  LongMessages long_messages_;
+  std::array<uint32_t, kMaxReceives> rooms_{};  // by position
   uint32_t sent_ = wire::kFirstSequence;
   uint32_t credited_ = wire::kFirstSequence;
   uint32_t accepted_ = wire::kFirstSequence;  // by the receiver's last word
   uint32_t wanted_ = wire::kFirstSequence;
   uint32_t asked_for_ = wire::kFirstSequence;
+  int rooms_tag_ = 0;
   uint64_t tag_base_ = 0;
   uint32_t early_bytes_ = 0;
   uint32_t early_messages_ = 0;
@@ -82,7 +101,10 @@ class Receiver final : public transport::Receiver {
   const uint64_t tag_base_;
   uint32_t early_bytes_;
   uint32_t early_messages_;
-  Numbering numbering_{worker_};
+  const bool numbered_ = worker_.capabilities().reconnects_silently;
+  OneTag one_tag_;
+  LongMessages long_messages_;
+  std::array<uint32_t, kMaxReceives> rooms_{};  // by position
   uint32_t posted_ = wire::kFirstSequence;
   uint32_t announced_ = wire::kFirstSequence;
   uint32_t announced_accepted_ = wire::kFirstSequence;
