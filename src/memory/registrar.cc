@@ -26,7 +26,7 @@ std::string explain_gpu_failure(const fabric::Span& span, int error, bool dmabuf
 }
 
 std::string explain_host_failure(const fabric::Span& span, int error) {
-  const std::string text = format("It was %zu bytes of host memory.", span.size);
+  std::string text = format("It was %zu bytes of host memory.", span.size);
   if (error != FI_ENOMEM && error != EPERM) return text;
   if (const auto why = fabric::pinning_obstacle(span.size); !why.empty()) return text + " " + why;
   if (error == EPERM) return text;

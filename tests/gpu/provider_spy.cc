@@ -1,6 +1,5 @@
 #include "tests/gpu/provider_spy.h"
 
-#include <linux/magic.h>
 #include <sys/vfs.h>
 
 #include "driver/buffer.h"
@@ -20,6 +19,8 @@ int allocate_and_free() {
 
 namespace {
 
+constexpr long kDmaBufFileSystem = 0x444d4142;  // missing from headers before Linux 5.3
+
 // The simulator has one table of each kind.
 fi_ops_fabric* real_fabric_ops;
 fi_ops_mr* real_memory_ops;
@@ -29,7 +30,7 @@ int register_memory(fid* domain, const fi_mr_attr* attributes, uint64_t flags, f
   struct statfs file_system {};
   if (by_descriptor)
     fstatfs(reinterpret_cast<const fabric::DmaBufRange*>(attributes->mr_iov)->fd, &file_system);
-  spy.latest_was_dmabuf = file_system.f_type == DMA_BUF_MAGIC;
+  spy.latest_was_dmabuf = file_system.f_type == kDmaBufFileSystem;
   spy.latest_gpu = attributes->iface == FI_HMEM_CUDA ? attributes->device.cuda : -1;
   ++spy.registrations;
   if (attributes->iface == FI_HMEM_CUDA) spy.driver_errors += allocate_and_free() != 0;
