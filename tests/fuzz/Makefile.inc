@@ -11,6 +11,7 @@ fuzzed_sources = \
   src/fabric/domain.cc src/fabric/endpoint.cc src/fabric/handles.cc \
   src/memory/arena.cc src/memory/cache.cc src/memory/interval_tree.cc src/memory/registrar.cc \
   src/memory/rights.cc src/stats/publisher.cc \
+  src/base/locked_memory.cc src/platform/nccl_environment.cc src/platform/terms.cc \
   src/transport/comm.cc src/transport/context.cc src/transport/device.cc \
   src/transport/failover.cc src/transport/liveness.cc src/transport/port.cc \
   src/transport/numbers.cc src/transport/registration.cc src/transport/setups.cc \
