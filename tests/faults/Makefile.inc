@@ -7,6 +7,7 @@ tests_blackbox_SOURCES += \
   tests/faults/kills.cc \
   tests/faults/lifetimes.cc \
   tests/faults/peers.cc \
+  tests/faults/providers.cc \
   tests/faults/rails.cc \
   tests/faults/reuse.cc \
   tests/faults/soak.cc \

@@ -15,9 +15,8 @@
 //   DMABUF     0: neither NIC nor driver has DMA-BUF; only: GPU memory registers no other way (1)
 //   RECEIVE    unsolicited, or consume: each write with data uses up a receive (unsolicited)
 //   ORDERED    1: each aligned 128-byte block is placed in order, and EFA says so (0)
-//   QKEY       checked, or ignored: a native EFA write reaches whoever has its queue-pair number
-//   now DELIVERY   honoured, or ignored: what a native EFA write makes of FI_DELIVERY_COMPLETE
-//   HARSH      1: numbers and keys are reused, and the providers have their defects (0)
+//   QKEY       checked, or ignored: native EFA writes reach a queue pair's next owner (checked)
+//   DELIVERY   honoured, or ignored: FI_DELIVERY_COMPLETE on a native EFA write (honoured)
 //   ENDPOINTS  how many one NIC can have enabled (256)
 //   OVERFLOW_KIB   unexpected messages between two CQ reads that start CXI's flow control (6144)
 //   TX_DEPTH, RX_DEPTH   cap an endpoint's queues (the profile's)
@@ -61,7 +60,7 @@ uint64_t weft_sim_trace_hash();
 void weft_sim_run(unsigned steps);
 void weft_sim_settle();
 
-// Breaches. Rules 1 to 15 are the hardware's; these continue the numbering.
+// Breaches. Rules 1 to 15 are the hardware's; these continue the numbering. 20 and 21 have none.
 enum WeftSimRule {
   WEFT_SIM_RULE_RELEASED = 16,  // the NIC touched memory that was handed back
   WEFT_SIM_RULE_GPU = 17,       // GPU memory with the shared-memory peer or CUDA calls left on

@@ -69,8 +69,7 @@ int take_slot(Endpoint& endpoint) {
   Side& side = endpoint.side;
   const bool efa = endpoint.domain->profile->efa;
   Nic& nic = world().nics[side.nic];
-  for (size_t tries = 0; tries < world().settings.endpoints; ++tries) {
-    const size_t number = world().settings.harsh ? tries : nic.next_slot++ % kSlotsPerNic;
+  for (size_t number = 0; number < world().settings.endpoints; ++number) {
     const Address slot =
         world().wire.address_for((Address(side.nic) << kSlotBits | number) << kLifeBits);
     if (world().occupant(slot)) continue;
@@ -79,7 +78,7 @@ int take_slot(Endpoint& endpoint) {
     world().counts[WEFT_SIM_REUSED_SLOTS] += life != 0;
     life = life % ((1U << kLifeBits) - 1) + 1;
     side.address = slot | life;
-    side.name = efa || !world().settings.harsh ? side.address : slot;
+    side.name = efa ? side.address : slot;
     endpoint.arrivals = std::exchange(endpoint.slot->cut_writes, {});
     world().endpoints[side.address] = &endpoint;
     return 0;

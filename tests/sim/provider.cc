@@ -35,7 +35,6 @@ int close_domain(fid* handle) {
 
 Defects defects_now(const Fabric& fabric) {
   const Locked lock;
-  if (!world().settings.harsh) return {};
   return defects_of(*fabric.profile, *fabric.interface, world().settings.release);
 }
 

@@ -136,6 +136,12 @@ int check_dmabuf(const DmabufRange& range) {
   return 0;
 }
 
+size_t left_in_segment(GpuMemory& memory, uintptr_t address) {
+  const std::lock_guard lock(memory.mutex);
+  const auto next = memory.segments.upper_bound(address);
+  return (next == memory.segments.end() ? memory.start + memory.bytes : next->first) - address;
+}
+
 // Fills in which memory the region stands for.
 int locate(Region& region, const fi_mr_attr& attr, uint64_t flags) {
   if (attr.iov_count != 1 || attr.offset != 0) return -FI_EINVAL;
@@ -168,9 +174,8 @@ int locate(Region& region, const fi_mr_attr& attr, uint64_t flags) {
                    format("memory of GPU %d was registered as another's", region.gpu->device));
     return -FI_EFAULT;
   }
-  // It maps the allocation that holds the first byte, and says nothing of the rest.
-  if (by_address)
-    region.bytes = std::min(region.bytes, region.gpu->start + region.gpu->bytes - region.start);
+  // It maps the segment that holds the first byte, and says nothing of the rest.
+  if (by_address) region.bytes = std::min(region.bytes, left_in_segment(*region.gpu, region.start));
   return region.gpu->holds(region.start, region.bytes) ? 0 : -FI_EFAULT;
 }
 

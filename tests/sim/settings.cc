@@ -129,7 +129,6 @@ Settings read_settings(const std::map<std::string, std::string>& overrides) {
   s.ordered = reader.at("ORDERED", "0").flag();
   s.writes_check_qkey = reader.at("QKEY", "checked").choice({"ignored", "checked"});
   s.native_delivery = reader.at("DELIVERY", "honoured").choice({"ignored", "honoured"});
-  s.harsh = reader.at("HARSH", "0").flag();
   s.endpoints = reader.at("ENDPOINTS", "256").number(kSlotsPerNic);
   s.overflow_bytes = reader.at("OVERFLOW_KIB", "6144").number(size_t{1} << 30) << 10;
   s.tx_depth = reader.at("TX_DEPTH", "65536").number(65536);

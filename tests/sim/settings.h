@@ -35,7 +35,6 @@ struct Settings {
   bool ordered;
   bool writes_check_qkey;
   bool native_delivery;
-  bool harsh;
   size_t endpoints;
   size_t overflow_bytes;
   size_t tx_depth;

@@ -102,7 +102,6 @@ struct Key {
 
 struct Nic {
   std::array<Slot, kSlotsPerNic> slots;
-  size_t next_slot = 0;
   std::vector<Key> keys;
   std::set<uint32_t> free_keys;
   uint64_t bytes_sent = 0;

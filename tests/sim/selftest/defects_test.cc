@@ -241,17 +241,19 @@ TEST_CASE("rule 17: CXI before 2.0 calls CUDA unless it has nothing to copy", "[
   CHECK(scenario.breaches() == (copies && !has_option ? Rules{WEFT_SIM_RULE_GPU} : Rules{}));
 }
 
-TEST_CASE("rule 10: CXI ignores a DMA-BUF, and maps only the first allocation", "[cxi]") {
+TEST_CASE("rule 10: CXI ignores a DMA-BUF, and maps only the first segment", "[cxi]") {
   constexpr uint64_t kDmabuf = uint64_t{1} << 40;
   Scenario scenario("cxi");
-  const GpuBuffer gpu(64 << 10);
+  constexpr size_t kSegment = 64 << 10;
+  const GpuBuffer gpu(2 * kSegment);
+  REQUIRE(weft_sim_remap(gpu.pointer + kSegment, kSegment) == 0);
   Node node({.before_enable = forbid_cuda_calls});
   const struct {
     int fd;
     uint64_t offset;
     size_t bytes;
     void* base;
-  } range{-1, 0, 2 * gpu.bytes, gpu.start};
+  } range{-1, 0, gpu.bytes, gpu.start};
   fi_mr_attr attr{};
   attr.mr_iov = reinterpret_cast<const iovec*>(&range);
   attr.iov_count = 1;
@@ -261,7 +263,7 @@ TEST_CASE("rule 10: CXI ignores a DMA-BUF, and maps only the first allocation", 
   REQUIRE(fi_mr_regattr(node.domain, &attr, kDmabuf, &mr) == 0);
   must(fi_mr_bind(mr, &node.ep->fid, 0), "fi_mr_bind");
   must(fi_mr_enable(mr), "fi_mr_enable");
-  CHECK(node.recv({gpu.start, gpu.bytes, mr, 0}) == 0);
+  CHECK(node.recv({gpu.start, kSegment, mr, 0}) == 0);
   CHECK(node.recv({gpu.start, range.bytes, mr, 0}) == -FI_EINVAL);
   CHECK(scenario.breaches() == Rules{10});
   fi_close(&mr->fid);

@@ -39,7 +39,7 @@ class Scenario {
   using Setting = std::pair<const char*, const char*>;
 
   explicit Scenario(const char* profile, std::initializer_list<Setting> settings = {})
-      : settings_{{"HARSH", "1"}, {"BREACH", "collect"}, {"REFUSE", "0"}} {
+      : settings_{{"BREACH", "collect"}, {"REFUSE", "0"}} {
     settings_.insert(settings_.end(), settings);
     weft_sim_use(profile);
     for (const auto& [name, value] : settings_) weft_sim_set(name, value);
