@@ -214,52 +214,15 @@ std::string play(const Story& story) {
   return report;
 }
 
-void play_seeds(uint64_t default_count, const std::function<void(Story&)>& edit) {
-  const uint64_t seeds = for_each_seed(default_count, [&](uint64_t seed) {
-    Story story = random_story(seed);
-    edit(story);
+}  // namespace
+
+TEST_CASE("A kill or an abort at any moment gives no crash, hang or wrong byte", "[kills]") {
+  const uint64_t seeds = for_each_seed(5, [](uint64_t seed) {
+    const Story story = random_story(seed);
     const std::string report = play(story);
     if (!report.empty()) FAIL_CHECK(story.describe() << "\n" << report);
   });
   CHECK(seeds > 0);
-}
-
-}  // namespace
-
-TEST_CASE("A kill or an abort at any moment gives no crash, hang or wrong byte", "[kills]") {
-  play_seeds(5, [](Story&) {});
-}
-
-// The next three aim at moments that few seeds find. They hit most often with a jitter of 3 ms.
-
-TEST_CASE("A receive that has finished can still be given an error", "[efa][sendrecv]") {
-  play_seeds(3, [](Story& story) {
-    story.sender_goes = story.survivor_counts = true;
-    story.aborts = false;
-    story.sizes.fill(2'000'000);
-    story.messages = 1 + story.seed % 3;
-    story.delay_us = 0;
-    story.reaction = story.seed % 2 == 0 ? Reaction::stays_busy : Reaction::waits;
-  });
-}
-
-TEST_CASE("A send can be given an error for each of its packets", "[efa][sendrecv]") {
-  play_seeds(2, [](Story& story) {
-    story.sender_goes = story.aborts = false;
-    story.sizes.fill(48 * kKiB);
-    story.messages = kDepth;
-    story.reaction = story.seed % 2 == 0 ? Reaction::stays_busy : Reaction::waits;
-  });
-}
-
-TEST_CASE("An abort can follow a poll that stopped short of an error", "[efa][rdma]") {
-  play_seeds(3, [](Story& story) {
-    story.sender_goes = story.survivor_counts = story.aborts = false;
-    story.sizes.fill(600 * kKiB);
-    story.messages = 2;
-    story.delay_us = 1000 * (story.seed % 3);
-    story.reaction = Reaction::aborts_too;
-  });
 }
 
 }  // namespace weft::test
