@@ -33,7 +33,8 @@ bool has_fabric(const Profile& profile, const Interface& interface, Release rele
 uint32_t provider_version(const Profile& profile, Release release) {
   const uint32_t cxi_minor = release < Release{2, 5} ? 1 : 2;
   if (!profile.efa) return FI_VERSION(0, cxi_minor);
-  return FI_VERSION(100 * release.major + release.minor, 10 * release.revision);
+  const auto [major, minor, revision] = release;
+  return FI_VERSION(100 * major + minor, 10 * revision);
 }
 
 }  // namespace weft::sim

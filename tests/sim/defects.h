@@ -1,20 +1,14 @@
 // Where a release of libfabric's EFA or CXI provider departs from what its manuals promise.
 #pragma once
 
-#include <compare>
+#include <array>
 #include <cstdint>
 
 #include "tests/sim/profile.h"
 
 namespace weft::sim {
 
-struct Release {
-  auto operator<=>(const Release&) const = default;
-
-  uint32_t major = 0;
-  uint32_t minor = 0;
-  uint32_t revision = 0;
-};
+using Release = std::array<uint32_t, 3>;  // major, minor, revision
 
 struct Defects {
   bool fails_finished_receives = false;
