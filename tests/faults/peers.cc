@@ -169,6 +169,10 @@ TEST_CASE("A live peer that never calls its plugin does not fail", "[dead]") {
   const Comm out = receiving.open_for_sending(site);
   Receiver receiver(in, Peer::plan(kMiB), {.rounds = 40});
   Sender sender(out, Peer::plan(kMiB), {.rounds = 40});
+  // EFA fills its pools at an endpoint's first poll, which can outlast a minute of this test's
+  // time.
+  Context other;
+  const Comm fills_the_pools = listening.open_for_sending({other, 0});
   Attempt connecting(site, listening.listen());
 
   driver::clear_log();
