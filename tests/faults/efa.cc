@@ -14,7 +14,7 @@ namespace {
 void send_too_much() {
   Context from, to;
   const Link other = open_link({from, 0}, {to, 0});
-  const auto message = parent().read<Message>();
+  const Message message{parent().read<size_t>(), parent().read<size_t>()};
   const bool send_first = parent().read<bool>();
   const Link link = open_link({from, 0}, {to, 0});
   driver::Buffer source(message.bytes, test_memory()), target(message.bytes, test_memory());
@@ -152,7 +152,8 @@ TEST_CASE("Other comms still receive after a send that was too large", "[efa][se
     for (const bool send_first : {false, true}) {
       INFO(message.bytes << " bytes into " << message.room << (send_first ? ", sent first" : ""));
       Child child(send_too_much);
-      child.channel().write(message);
+      child.channel().write(message.bytes);
+      child.channel().write(message.room);
       child.channel().write(send_first);
       CHECK_PASSES(child);
     }

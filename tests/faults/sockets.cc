@@ -57,14 +57,10 @@ void pause_receiver_during_burst() {
 
 // A network of its own, whose loopback runs at 1 Gb/s.
 std::vector<std::string> on_slow_network() {
-  return {"unshare",
-          "--map-root-user",
-          "--net",
-          "sh",
-          "-c",
-          "PATH=$PATH:/usr/sbin:/sbin && ip link set lo up && "
-          "tc qdisc add dev lo root tbf rate 1gbit burst 128k latency 50ms && exec \"$@\"",
-          "sh"};
+  const char* const script =
+      "PATH=$PATH:/usr/sbin:/sbin && ip link set lo up && "
+      "tc qdisc add dev lo root tbf rate 1gbit burst 128k latency 50ms && exec \"$@\"";
+  return {"unshare", "--map-root-user", "--net", "sh", "-c", script, "sh"};
 }
 
 enum class Exit { aborts, closes, dies };
