@@ -32,6 +32,7 @@ pluginexecdir = $(libdir)
 pluginexec_PROGRAMS = libnccl-net-weft.so
 libnccl_net_weft_so_SOURCES = \
   include/weft/fabric/address_book.h src/fabric/address_book.cc \
+  include/weft/fabric/closing.h src/fabric/closing.cc \
   include/weft/fabric/endpoint.h src/fabric/endpoint.cc \
   include/weft/fabric/forks.h src/fabric/forks.cc \
   include/weft/fabric/operation.h \

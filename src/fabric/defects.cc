@@ -13,10 +13,12 @@ constexpr uint32_t release(uint32_t major, uint32_t minor) {
 }  // namespace
 
 Defects defects_of(std::string_view provider, std::string_view fabric, uint32_t version) {
+  if (provider == "cxi") return {.close_aborts_in_flow_control = true};
   if (provider != "efa") return {};
   const bool direct = fabric == "efa-direct";
   return {.repeats_reports = !direct,
           .removes_wrong_address = version < release(2, 6),
+          .removal_strands_messages = !direct,
           .close_blocks_domain = !direct && version < release(2, 5),
           .close_crashes_mid_receive = !direct && version < release(2, 1),
           .close_crashes_on_unread_error = direct && version < release(2, 6),

@@ -1,7 +1,6 @@
 #include "weft/fabric/endpoint.h"
 
 #include <rdma/fi_cm.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "weft/base/invariant.h"
 #include "weft/base/mark.h"
 #include "weft/base/text.h"
+#include "weft/fabric/closing.h"
 
 namespace weft::fabric {
 namespace {
@@ -23,13 +23,6 @@ ssize_t split_write(fid_ep* endpoint, const fi_msg_rma* message, uint64_t flags)
   if (result == 0) static_cast<Operation*>(message->context)->verb = Verb::write_bytes;
   return result;
 }
-
-// Later releases append fields.
-template <class Entry>
-struct Padded {
-  Entry entry;
-  std::array<uint64_t, 4> appended;
-};
 
 }  // namespace
 
@@ -87,41 +80,31 @@ void Endpoint::open() try {
   throw;
 }
 
-// Removing a peer's address is the one way to make the provider drop what it has half received, but
-// a packet that then comes for it crashes too. So first, all that can still finish gets time to.
-void Endpoint::abandon_receives() {
-  constexpr int kPolls = 300;
-  constexpr useconds_t kPauseUs = 1000;
-  mark("receives-abandoned-before-close");
-  operations_.for_each([this](Operation& operation) {
-    if (operation.path == &data_in_ || operation.path == &control_in_)
-      fi_cancel(&raw()->fid, operation.name());
-  });
-  uint32_t unfinished = 0;
-  for (const Lane lane : {Lane::data_out, Lane::control_out, Lane::data_in, Lane::control_in})
-    unfinished += posted(lane);
-  for (int polls = 0; unfinished != 0 && polls < kPolls;) {
-    fi_cq_data_entry entry{};
-    Padded<fi_cq_err_entry> error{};
-    if (fi_cq_read(parts_.completions.get(), &entry, 1) > 0 ||
-        fi_cq_readerr(parts_.completions.get(), &error.entry, 0) > 0) {
-      void* const name = entry.op_context ? entry.op_context : error.entry.op_context;
-      unfinished -= name && claim(name);
-    } else {
-      ++polls;
-      usleep(kPauseUs);
-    }
+void Endpoint::prepare_to_close() {
+  if (!destinations_ || std::exchange(prepared_to_close_, true)) return;
+  const Defects& defects = domain_.defects();
+  const auto list_posted = [this] {
+    Posted posted;
+    operations_.for_each([&](const Operation& operation) {
+      if (operation.path) posted.all.insert(operation.name());
+      if (operation.path == &data_in_ || operation.path == &control_in_)
+        posted.receives.insert(operation.name());
+    });
+    return posted;
+  };
+  // Removing a peer's address is the one way to drop what is half received, but a packet that then
+  // comes for it crashes too.
+  if (defects.close_crashes_mid_receive && data_in_.has_posted) {
+    let_transfers_finish(parts_, list_posted());
+    destinations_->remove_all();
   }
-  destinations_->remove_all();
+  if (defects.close_crashes_on_unread_error) take_unread_error(parts_);
+  if (defects.close_aborts_in_flow_control) wait_out_flow_control(parts_, list_posted());
 }
 
 void Endpoint::close() {
-  if (destinations_ && data_in_.has_posted && domain_.defects().close_crashes_mid_receive)
-    abandon_receives();
-  if (destinations_ && domain_.defects().close_crashes_on_unread_error) {
-    Padded<fi_cq_err_entry> unread{};
-    fi_cq_readerr(parts_.completions.get(), &unread.entry, 0);
-  }
+  prepare_to_close();
+  prepared_to_close_ = false;
   parts_.endpoint.reset();
   parts_ = {};
   operations_.for_each([this](Operation& operation) {

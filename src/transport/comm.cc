@@ -48,7 +48,10 @@ Comm::Comm(Worker& worker, Session& session, uint32_t number, Habits habits)
   worker_.reserve_for_comms(1);
 }
 
-Comm::~Comm() { worker_.reserve_for_comms(-1); }
+Comm::~Comm() {
+  worker_.cancel_retry(*this);
+  worker_.reserve_for_comms(-1);
+}
 
 [[gnu::cold, gnu::noinline]] void Comm::check_unusual(const void* data, size_t bytes,
                                                       const memory::Handle* handle) const {
@@ -98,19 +101,19 @@ bool Comm::is_using(const memory::Handle* handle) const {
 
 void Comm::close() {
   invariant(worker_.is_shut_down() || !is_using(nullptr), "no NIC is using a comm that closes");
-  worker_.forget(*this);
+  worker_.send_deferred();  // so that the worker's list no longer names this comm
   while (requests_) release(*requests_);
   closed_ = true;
   refused_ = false;
   if (established_ || session_.greeted())
-    session_.send(wire::Bye{number_});
+    session_.send(wire::Bye{number_, messages_sent()});
   else
     peer_closed_ = true;  // it never heard of this comm
   free_if_finished();
 }
 
 void Comm::free_if_finished() {
-  if (closed_ && (peer_closed_ || session_.doom())) session_.free_later(*this);
+  if (closed_ && (peer_closed_ || session_.doom()) && tidy_up()) session_.free_later(*this);
 }
 
 void Comm::receive(const wire::Message& message) {
@@ -264,7 +267,7 @@ void Sender::on_message(const wire::Message& message) {
       return violation("it accepted with limits that are out of range");
     receiver_ = accept.receiver;
     established_ = true;
-    if (closed_) session_.send(wire::Bye{number()});  // the first found no comm
+    if (closed_) session_.send(wire::Bye{number(), messages_sent()});  // the first found no comm
   }
 }
 

@@ -97,6 +97,7 @@ void Worker::shut_down(const SharedFault& fault) noexcept {
   if (shut_down_.exchange(true)) return;
   fault_ = fault;
   deferred_ = nullptr;
+  for (auto& port : data_ports_) port->endpoint().prepare_to_close();  // while its regions are open
   if (!capabilities().regions_bind_to_endpoint)
     retire_keys_in_use();
   else if (cache_)
@@ -185,8 +186,7 @@ void Worker::retry() {
   retrying_.clear();
 }
 
-void Worker::forget(Comm& comm) {
-  send_deferred();
+void Worker::cancel_retry(Comm& comm) {
   if (std::exchange(comm.awaits_retry, false)) std::erase(to_retry_, &comm);
 }
 

@@ -7,7 +7,7 @@ fuzz_compile = $(FUZZ_CXX) $(fuzz_flags) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) 
 # The transport and what it stands on. network.cc replaces libfabric and the housekeeper.
 fuzzed_sources = \
   src/base/environment.cc src/base/invariant.cc src/base/log.cc src/base/settings.cc src/base/text.cc \
-  src/fabric/address_book.cc src/fabric/defects.cc src/fabric/forks.cc \
+  src/fabric/address_book.cc src/fabric/closing.cc src/fabric/defects.cc src/fabric/forks.cc \
   src/fabric/domain.cc src/fabric/endpoint.cc src/fabric/handles.cc \
   src/memory/arena.cc src/memory/cache.cc src/memory/interval_tree.cc src/memory/registrar.cc \
   src/memory/rights.cc src/stats/publisher.cc \

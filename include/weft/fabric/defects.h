@@ -13,6 +13,10 @@ struct Defects {
   bool repeats_reports = false;
   // Removing an address deletes whichever entry now has that NIC and queue pair.
   bool removes_wrong_address = false;
+  // Removing an address leaves its unexpected messages queued, and a later insertion crashes.
+  bool removal_strands_messages = false;
+  // Closing an endpoint calls abort() while it recovers from too many unexpected messages.
+  bool close_aborts_in_flow_control = false;
   // Closing an endpoint waits for its sends, and holds a lock of the whole domain meanwhile.
   bool close_blocks_domain = false;
   // Closing an endpoint frees a half-received message twice.

@@ -46,6 +46,7 @@ class Endpoint {
   // An opening may get the address of any endpoint that has closed. After close(), nothing reads or
   // writes memory through this endpoint, and paths connected to it must be reset.
   void open();
+  void prepare_to_close();  // close() does this if nobody has; only it may follow
   void close();
   bool is_open() const { return raw() != nullptr; }
 
@@ -79,6 +80,8 @@ class Endpoint {
 
   // Fails the operations that the provider has not taken yet.
   void cancel_waiting(Path& path);
+  // Fails a receive that the provider has taken, unless a message has matched it.
+  void cancel(const Operation& receive) const { fi_cancel(&raw()->fid, receive.name()); }
 
   // Returns whether anything happened.
   bool poll();
@@ -134,7 +137,6 @@ class Endpoint {
   void notify(Operation& operation);
   Operation* claim(void* name);
   void complete_with_care(const fi_cq_data_entry& entry);
-  void abandon_receives();
   bool note_refusal(Operation& operation, ssize_t result);
   void hold(Operation& operation);
   void reject(Operation& operation, int error);
@@ -157,6 +159,7 @@ class Endpoint {
   Pool<Operation> operations_;  // outlives the endpoint, which writes into their contexts
   EndpointParts parts_;
   decltype(fi_ops_rma::writemsg) write_ = nullptr;  // the provider's, unless writes are split
+  bool prepared_to_close_ = false;
   Address address_;
   std::optional<AddressBook> destinations_;
   std::optional<KeptFromChildren> sockets_;

@@ -53,6 +53,13 @@ Owned<T> open_object(const char* call, const std::string& nic, Open open) {
   return Owned<T>(object);
 }
 
+// Later releases append fields to what they fill in.
+template <class Entry>
+struct Padded {
+  Entry entry;
+  uint64_t appended[4];
+};
+
 namespace option {
 constexpr int kCudaApiPermitted = 10;
 constexpr int kSharedMemoryPermitted = 11;

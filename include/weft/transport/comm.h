@@ -122,6 +122,7 @@ class Comm : protected fabric::Client {
   void note_refusal(Direction direction, uint64_t bytes);
   bool is_refused() const { return refused_; }
   void note_progress() { refused_ = false; }
+  void free_if_finished();
   void fail_now() { fail(doom_); }               // without the grace
   void violation(const char* what);              // of the protocol, by the peer
   void too_long(uint64_t bytes, uint64_t room);  // 0 bytes if unknown
@@ -129,9 +130,11 @@ class Comm : protected fabric::Client {
 
   virtual void on_message(const wire::Message& message) = 0;
   virtual void on_peer_closed() {}
-  virtual void check_own_nic() {}        // at ticks of a wait
-  virtual void finish_without_peer() {}  // at ticks of the grace
-  virtual void read_memory() {}          // while `watching_memory_` is not 0
+  virtual void check_own_nic() {}          // at ticks of a wait
+  virtual void finish_without_peer() {}    // at ticks of the grace
+  virtual void read_memory() {}            // while `watching_memory_` is not 0
+  virtual bool tidy_up() { return true; }  // once finished; if false, it calls free_if_finished
+  virtual uint32_t messages_sent() const { return 0; }
 
   // An operation's cookie starts with its rail.
   static uint64_t cookie(uint32_t rail, uint64_t rest = 0) { return rail | rest << 2; }
@@ -153,7 +156,6 @@ class Comm : protected fabric::Client {
   bool peer_closed_ = false;
 
  private:
-  void free_if_finished();
   void check_unusual(const void* data, size_t bytes, const memory::Handle* handle) const;
   Status report(Direction operation);
 

@@ -119,6 +119,7 @@ struct Reject {
 struct Bye {
   static constexpr Kind kKind = Kind::bye;
   uint32_t comm;
+  uint32_t messages_sent;  // sendrecv only
 };
 
 // The session is over.

@@ -65,8 +65,8 @@ class Worker {
   void defer(Comm& comm);  // calls its send_deferred() before the next poll
   void send_deferred() noexcept;
   void retry_later(Comm& comm);  // calls its retry() after the next poll
-  void forget(Comm& comm);       // for both of those
-  void visit() noexcept;         // by the housekeeper, without the lock
+  void cancel_retry(Comm& comm);
+  void visit() noexcept;  // by the housekeeper, without the lock
 
   // Closes the endpoints, so that nothing touches any buffer again, and fails every comm.
   void shut_down(const SharedFault& fault) noexcept;

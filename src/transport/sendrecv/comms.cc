@@ -197,6 +197,10 @@ bool Receiver::held_is_wanted() const {
 
 // Posts what it may of the held receives. At most one receive waits for the provider at a time.
 void Receiver::retry() {
+  if (sink_) {
+    receives_.endpoint->cancel(*sink_);
+    worker_.retry_later(*this);
+  }
   if (fault_ || closed_) return;
   while (held_count_ != 0 && !receives_.first_waiting && worker_.receives.has_any()) {
     if (!worker_.receives.has_spare(1)) {
@@ -214,7 +218,7 @@ void Receiver::retry() {
 
 // Credit is only for what the provider has taken: a message without a receive can stall a socket.
 [[gnu::noinline]] void Receiver::send_deferred() {
-  if (fault_) return;
+  if (fault_ || closed_) return;
   const bool refused = receives_.first_waiting && receives_.first_waiting->client == this;
   const uint32_t taken = posted_ - refused;
   const uint32_t accepted = held_count_ != 0 ? posted_ + held_count_ : taken;
@@ -230,6 +234,8 @@ void Receiver::retry() {
 }
 
 void Receiver::completed(const fabric::Operation& operation, size_t received_bytes) {
+  if (&operation == sink_) [[unlikely]]
+    return sink_ended(true);
   // Not every provider reports truncation as an error.
   if (received_bytes > operation.local.iov_len) [[unlikely]]
     return failed(operation, {FI_ETRUNC, {}});
@@ -247,6 +253,7 @@ void Receiver::completed(const fabric::Operation& operation, size_t received_byt
 }
 
 void Receiver::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
+  if (&operation == sink_) return sink_ended(false);
   worker_.receives.give(1);
   if (failure.error != FI_ETRUNC && failure.error != FI_EMSGSIZE)
     return Comm::failed(operation, failure);
@@ -254,12 +261,38 @@ void Receiver::failed(const fabric::Operation& operation, const fabric::Failure&
 }
 
 void Receiver::on_message(const wire::Message& message) {
+  if (message.kind == wire::Kind::bye) sent_in_all_ = message.as<wire::Bye>().messages_sent;
   if (message.kind != wire::Kind::credit || closed_) return;
   const uint32_t wanted = message.as<wire::Credit>().posted;
   if (!wire::precedes(announced_, wanted)) return;
   if (!std::exchange(sender_waits_, true)) wanted_ = wanted;
   advance(wanted_, wanted);
   worker_.retry_later(*this);
+}
+
+// Messages that nobody received must go before their sender's address does. A receive for any of
+// this comm's tags takes them one by one, until it finds none and can be cancelled.
+bool Receiver::tidy_up() {
+  if (!receives_.endpoint->domain().defects().removal_strands_messages || !has_leftovers_ ||
+      sent_in_all_ == posted_ || worker_.is_shut_down())
+    return true;
+  if (sink_) return false;
+  sink_ = &receives_.endpoint->prepare(fabric::Verb::tagged_receive, *this, nullptr, cookie(0));
+  sink_->local = {empty_buffer_.data, kEarlyBytesInOnePacket};  // it is a whole page
+  sink_->descriptor = empty_buffer_.handle->region->descriptors[0];
+  sink_->tagged.tag = tag_base_;
+  sink_->tagged.ignore = UINT32_MAX;
+  sink_->tagged.data = fabric::kAnyData;
+  receives_.endpoint->submit(*sink_, receives_);
+  worker_.retry_later(*this);
+  return false;
+}
+
+void Receiver::sink_ended(bool matched) {
+  if (matched) mark("leftover-message-discarded");
+  std::exchange(sink_, nullptr)->tagged.ignore = 0;
+  has_leftovers_ = matched;
+  free_if_finished();
 }
 
 stats::Missing Receiver::missing(const transport::Wait& wait) const {

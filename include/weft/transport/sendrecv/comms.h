@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "weft/transport/comm.h"
 
@@ -60,6 +61,7 @@ class Sender final : public transport::Sender {
   bool receiver_holds_some() const { return wire::precedes(credited_, accepted_); }
   void ask_for_credit(uint32_t count);
   bool on_accept(const wire::Accept& accept) override;
+  uint32_t messages_sent() const override { return sent_; }
   void on_message(const wire::Message& message) override;
 
   const bool numbered_ = worker_.capabilities().reconnects_silently;
@@ -95,6 +97,8 @@ class Receiver final : public transport::Receiver {
   void post(Request& request, Buffer buffer, int tag);
   void hold(Request& request, char* data);
   bool held_is_wanted() const;
+  bool tidy_up() override;
+  void sink_ended(bool matched);
 
   fabric::Path& receives_;
   const uint32_t tag_salt_;
@@ -110,6 +114,9 @@ class Receiver final : public transport::Receiver {
   uint32_t announced_accepted_ = wire::kFirstSequence;
   uint32_t wanted_ = wire::kFirstSequence;  // by the sender
   bool sender_waits_ = false;
+  std::optional<uint32_t> sent_in_all_;  // by the peer's last word
+  fabric::Operation* sink_ = nullptr;
+  bool has_leftovers_ = true;  // perhaps
   uint32_t held_count_ = 0;
   std::array<Request*, kMaxReceives> held_{};  // by position; the first is at `posted_`
 };
