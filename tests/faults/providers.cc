@@ -252,6 +252,22 @@ TEST_CASE("CXI is offered no DMA-BUF, which it would ignore", "[providers][sim][
   });
 }
 
+TEST_CASE("An abort is safe while CXI is in flow control", "[providers][sim][sendrecv]") {
+  isolated(on("cxi", "2.6", {"WEFT_SIM_OVERFLOW_KIB=32"}), [] {
+    Job job(2);
+    const Link busy = open_link(job.site(0), job.site(1));
+    driver::Buffer buffer(4096, test_memory());
+    Registration memory(busy.receive, buffer);
+    Operation receive(busy.receive, memory);
+    until("a receive", [&] { return receive.poll() || receive.posted(); });
+
+    Flow& early = add_stream(job, 0, 1, 16 * kKiB);
+    for (int i = 0; i < 100; ++i) early.stream.sender.step();
+    REQUIRE(SIM(count)(WEFT_SIM_FLOW_CONTROLS) > 0);
+    CHECK(memory.release() == Status::ok);
+  });
+}
+
 TEST_CASE("Posts before a refused one are not left without their doorbell",
           "[providers][sim][sendrecv]") {
   for (const char* profile : {"p4d", "cxi"}) {
