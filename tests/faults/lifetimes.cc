@@ -173,7 +173,9 @@ TEST_CASE("A listener can still be closed long after its thread has ended", "[li
   });
 }
 
-TEST_CASE("A worker that lives on frees the comms of peers that left badly", "[lifetimes]") {
+namespace {
+
+void outlive_peers_that_leave_badly() {
   enum Fate { aborts, aborts_unnoticed, dies, leaves_messages };
   for (const Fate fate : {aborts, aborts_unnoticed, dies, leaves_messages}) {
     if (fate == dies && !simulated()) continue;  // the next test kills real processes
@@ -221,7 +223,7 @@ TEST_CASE("A worker that lives on frees the comms of peers that left badly", "[l
   }
 }
 
-TEST_CASE("A worker that lives on frees the comms of killed processes", "[lifetimes]") {
+void outlive_killed_processes() {
   Context context;
   const Site site(context, 0);
   const Link anchor = open_link(site, site);
@@ -237,6 +239,20 @@ TEST_CASE("A worker that lives on frees the comms of killed processes", "[lifeti
     seconds_until([&] { return idle.poll(); }, timeout_bound_s() + 15, kWithKernel);
   });
   CHECK(works(anchor));
+}
+
+// Before libfabric 2.6, EFA's addresses cannot be removed, and each keeps a window for reordering.
+// At its default of 128 KiB, that would hide a leak of ours.
+Environment small_windows() { return {"FI_EFA_RECVWIN_SIZE=64"}; }
+
+}  // namespace
+
+TEST_CASE("A worker that lives on frees the comms of peers that left badly", "[lifetimes]") {
+  isolated(small_windows(), outlive_peers_that_leave_badly);
+}
+
+TEST_CASE("A worker that lives on frees the comms of killed processes", "[lifetimes]") {
+  isolated(small_windows(), outlive_killed_processes);
 }
 
 // NCCL 2.28.3 connects a child communicator through its parent's context.
