@@ -1,9 +1,12 @@
 // Loading, connecting and closing, with good arguments and bad.
+#include <rdma/fabric.h>
+
 #include <climits>
 #include <list>
 #include <set>
 
 #include "tests/support/catch.h"
+#include "tests/support/fabric.h"
 #include "tests/support/peer.h"
 #include "tests/support/probes.h"
 #include "tests/support/simulator.h"
@@ -53,6 +56,10 @@ TEST_CASE("Properties are complete and agree between versions", "[connections]")
   const std::string protocol = variable("WEFT_TEST_PROTOCOL");
   if (!protocol.empty()) CHECK(max_group() == (protocol == "rdma" ? 8 : 1));
 
+  // Before efa-direct, a close can hold up a whole domain, so communicators do not share one.
+  const bool own_domains = real_efa() && libfabric_version() < FI_VERSION(2, 1);
+  const int global_registration = rdma_protocol() && !own_domains ? 1 : 0;
+
   std::set<std::string> names;
   for (int device = 0; device < newest.device_count(); ++device) {
     const driver::Properties reference = newest.properties(device);
@@ -81,7 +88,7 @@ TEST_CASE("Properties are complete and agree between versions", "[connections]")
       CHECK(seen.max_comms == reference.max_comms);
       CHECK(seen.device_type == 0);
       CHECK(seen.device_version == 0);
-      if (version >= 8) CHECK(seen.registration_is_global == (rdma_protocol() ? 1 : 0));
+      if (version >= 8) CHECK(seen.registration_is_global == global_registration);
       if (version < 9) continue;
       CHECK((seen.force_flush == 0 || seen.force_flush == 1));
       CHECK(seen.members == std::vector<int>{device});

@@ -61,9 +61,11 @@ struct Sweep {
 };
 
 // Repeats `live_once`, failing the first call of a kind, then the second, and so on. Long runs of
-// like calls, such as the receives that fill a queue, are sampled.
+// like calls, such as the receives that fill a queue, are sampled. No other communicator may be
+// open, since one that gets no endpoints would share that one's, and leave its addresses there.
 Sweep fail_each(WeftSimCall kind, int error) {
-  const std::string baseline = objects_after_one_life();
+  live_once();
+  const std::string baseline = live_objects();
   const bool sampled = kind == WEFT_SIM_RECV || kind == WEFT_SIM_CQ_READ;
   Sweep sweep;
   for (uint64_t nth = 1;; nth += sampled ? 1 + nth / 8 : 1) {
@@ -144,12 +146,14 @@ uint64_t rights_over(const driver::Buffer& buffer) {
 }  // namespace
 
 TEST_CASE("Any post can be refused once", "[sweep][sim]") {
-  for (const WeftSimCall kind : {WEFT_SIM_SEND, WEFT_SIM_RECV, WEFT_SIM_WRITE, WEFT_SIM_READ}) {
-    const Sweep sweep = fail_each(kind, FI_EAGAIN);
-    CHECK(sweep.errors == 0);
-    if (kind == WEFT_SIM_WRITE && !rdma_protocol()) continue;
-    if (kind != WEFT_SIM_READ || test_memory() == Memory::cuda) CHECK(sweep.calls > 0);
-  }
+  isolated({}, [] {
+    for (const WeftSimCall kind : {WEFT_SIM_SEND, WEFT_SIM_RECV, WEFT_SIM_WRITE, WEFT_SIM_READ}) {
+      const Sweep sweep = fail_each(kind, FI_EAGAIN);
+      CHECK(sweep.errors == 0);
+      if (kind == WEFT_SIM_WRITE && !rdma_protocol()) continue;
+      if (kind != WEFT_SIM_READ || test_memory() == Memory::cuda) CHECK(sweep.calls > 0);
+    }
+  });
 }
 
 TEST_CASE("Refused receives are posted again, so none run out", "[sweep][sim]") {
@@ -162,12 +166,14 @@ TEST_CASE("Refused receives are posted again, so none run out", "[sweep][sim]") 
 }
 
 TEST_CASE("Any call after init can fail without a leak or a hang", "[sweep][sim]") {
-  CHECK(fail_each(WEFT_SIM_ANY_SETUP, FI_ENOMEM).errors > 0);
-  for (const WeftSimCall kind :
-       {WEFT_SIM_SEND, WEFT_SIM_RECV, WEFT_SIM_WRITE, WEFT_SIM_READ, WEFT_SIM_CQ_READ}) {
-    const Sweep sweep = fail_each(kind, FI_EIO);
-    CHECK((sweep.errors > 0) == (sweep.calls > 0));
-  }
+  isolated({}, [] {
+    CHECK(fail_each(WEFT_SIM_ANY_SETUP, FI_ENOMEM).errors > 0);
+    for (const WeftSimCall kind :
+         {WEFT_SIM_SEND, WEFT_SIM_RECV, WEFT_SIM_WRITE, WEFT_SIM_READ, WEFT_SIM_CQ_READ}) {
+      const Sweep sweep = fail_each(kind, FI_EIO);
+      CHECK((sweep.errors > 0) == (sweep.calls > 0));
+    }
+  });
 }
 
 TEST_CASE("Any call from init on can fail, and a second try works", "[sweep][sim]") {

@@ -1,5 +1,4 @@
 // What init makes of its environment.
-#include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <sys/utsname.h>
 
@@ -9,6 +8,7 @@
 #include <future>
 
 #include "tests/support/catch.h"
+#include "tests/support/fabric.h"
 #include "tests/support/process.h"
 #include "tests/support/simulator.h"
 #include "tests/support/stream.h"
@@ -52,12 +52,6 @@ bool second_handle_registers_again() {
   const uint64_t before = SIM(calls)(WEFT_SIM_MR_REG);
   const Registration second(link.send, buffer);
   return SIM(calls)(WEFT_SIM_MR_REG) > before;
-}
-
-uint32_t libfabric_version() {
-  const std::unique_ptr<Net> net = load();
-  void* const library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD);
-  return reinterpret_cast<uint32_t (*)()>(dlsym(library, "fi_version"))();
 }
 
 bool has_dmabuf() {
