@@ -23,6 +23,7 @@ libweft_a_SOURCES += \
   include/weft/memory/interval_tree.h src/memory/interval_tree.cc \
   include/weft/memory/rights.h src/memory/rights.cc \
   include/weft/transport/channel.h \
+  include/weft/transport/numbers.h src/transport/numbers.cc \
   include/weft/transport/rdma/format.h \
   include/weft/transport/rdma/stripes.h src/transport/rdma/stripes.cc \
   include/weft/transport/wire.h src/transport/wire.cc
@@ -49,7 +50,6 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/transport/device.h src/transport/device.cc \
   include/weft/transport/fault.h \
   include/weft/transport/housekeeper.h src/transport/housekeeper.cc \
-  include/weft/transport/numbers.h src/transport/numbers.cc \
   include/weft/transport/port.h src/transport/port.cc \
   include/weft/transport/rdma/receiver.h src/transport/rdma/receiver.cc \
   include/weft/transport/rdma/sender.h src/transport/rdma/sender.cc \

@@ -17,29 +17,37 @@ namespace {
 // The latest retired keys of each NIC. They outlast its domains, as the NIC's numbering does.
 class RetiredKeys {
  public:
+  struct Entry {
+    uint64_t key;
+    uintptr_t begin, end;
+    bool operator==(const Entry&) const = default;
+  };
+
   static RetiredKeys& instance() {
     static auto& keys = *new RetiredKeys;  // other threads may outlive static destructors
     return keys;
   }
 
-  void add(const std::string& nic, uint64_t key) {
+  void add(const std::string& nic, Entry entry) {
     constexpr size_t kRemembered = 4096;
-    if (contains(nic, key)) return;
     const std::lock_guard lock(mutex_);
-    std::deque<uint64_t>& keys = keys_[nic];
-    keys.push_back(key);
-    if (keys.size() > kRemembered) keys.pop_front();
+    std::deque<Entry>& entries = entries_[nic];
+    std::erase(entries, entry);
+    entries.push_back(entry);
+    if (entries.size() > kRemembered) entries.pop_front();
   }
 
-  bool contains(const std::string& nic, uint64_t key) {
+  bool overlaps(const std::string& nic, Entry wanted) {
     const std::lock_guard lock(mutex_);
-    const auto known = keys_.find(nic);
-    return known != keys_.end() && std::ranges::count(known->second, key) != 0;
+    const auto known = entries_.find(nic);
+    return known != entries_.end() && std::ranges::any_of(known->second, [&](const Entry& old) {
+             return old.key == wanted.key && old.begin < wanted.end && wanted.begin < old.end;
+           });
   }
 
  private:
   std::mutex mutex_;
-  std::map<std::string, std::deque<uint64_t>> keys_;
+  std::map<std::string, std::deque<Entry>> entries_;
 };
 
 }  // namespace
@@ -113,10 +121,13 @@ Owned<fid_mr> Domain::register_memory(const Span& span, uint64_t access, fid_ep*
   auto region = open_region(attributes, flags);
   std::vector<Owned<fid_mr>> passed_over;  // held, so that the provider must find another key
   while (!capabilities_.regions_bind_to_endpoint &&
-         RetiredKeys::instance().contains(name(), fi_mr_key(region.get()))) {
+         RetiredKeys::instance().overlaps(
+             name(), {fi_mr_key(region.get()), span.address, span.address + span.size})) {
     mark("retired-key-passed-over");
     passed_over.push_back(std::move(region));
     region = open_region(attributes, flags);
+    // A provider with a cache of its own, such as verbs, has no other key to give.
+    if (fi_mr_key(region.get()) == fi_mr_key(passed_over.back().get())) break;
   }
   if (capabilities_.regions_bind_to_endpoint) {
     check(fi_mr_bind(region.get(), &endpoint->fid, 0), "fi_mr_bind", name());
@@ -135,8 +146,10 @@ Owned<fid_mr> Domain::open_region(fi_mr_attr& attributes, uint64_t flags) {
   });
 }
 
-void Domain::retire_key(uint64_t key) const {
-  if (capabilities_.provider_keys) RetiredKeys::instance().add(name(), key);
+void Domain::retire_key(uint64_t key, uintptr_t begin, uintptr_t end) const {
+  if (!capabilities_.provider_keys) return;
+  if (!capabilities_.virtual_addresses) begin = 0, end = UINTPTR_MAX;  // an offset fits any region
+  RetiredKeys::instance().add(name(), {key, begin, end});
 }
 
 }  // namespace weft::fabric

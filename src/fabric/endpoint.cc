@@ -234,6 +234,22 @@ void Endpoint::fail(Operation& operation, const Failure& failure) {
   }
 }
 
+// The operation that a report ends, or null if it ended before. A repeated report is about a peer
+// that has gone, which anyone who waits for that peer finds out.
+[[gnu::always_inline]] inline Operation* Endpoint::claim(void* name) {
+  auto* operation = static_cast<Operation*>(name);
+  if (uses_tickets_) {
+    operation = operations_.find(Ticket::number(name));
+    if (!operation || operation->name() != name) [[unlikely]] {
+      mark("report-repeated");
+      return nullptr;
+    }
+    operation->rename(Ticket::after(name));
+  }
+  invariant(operation->path != nullptr, "the provider reports only what is posted");
+  return operation;
+}
+
 [[gnu::cold, gnu::noinline]] void Endpoint::read_error(ssize_t result) {
   Padded<fi_cq_err_entry> padded{};
   fi_cq_err_entry& entry = padded.entry;
@@ -269,22 +285,6 @@ void Endpoint::read_events() {
     observer_.endpoint_failed(
         {code, format("%s (provider's code %d)", fi_strerror(code), error.entry.prov_errno)});
   }
-}
-
-// The operation that a report ends, or null if it ended before. A repeated report is about a peer
-// that has gone, which anyone who waits for that peer finds out.
-Operation* Endpoint::claim(void* name) {
-  auto* operation = static_cast<Operation*>(name);
-  if (uses_tickets_) {
-    operation = &operations_.at(Ticket::number(name) % operations_.size());
-    if (operation->name() != name) {
-      mark("report-repeated");
-      return nullptr;
-    }
-    operation->rename(Ticket::after(name));
-  }
-  invariant(operation->path != nullptr, "the provider reports only what is posted");
-  return operation;
 }
 
 [[gnu::noinline]] void Endpoint::complete_with_care(const fi_cq_data_entry& entry) {

@@ -28,14 +28,17 @@ State& state() {
   return instance;
 }
 
-void before_fork() {
-  State& shared = state();
-  shared.mutex.lock();
+void list_descriptors(State& shared) {
   shared.descriptors.clear();
   if (shared.addresses.empty()) return;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error))
     shared.descriptors.push_back(std::stoi(entry.path().filename()));
+}
+
+void before_fork() {
+  state().mutex.lock();
+  list_descriptors(state());
 }
 
 bool is_named(int descriptor, decltype(getsockname) get_end) {
@@ -47,12 +50,16 @@ bool is_named(int descriptor, decltype(getsockname) get_end) {
   return state().addresses.contains(address);
 }
 
+bool is_kept(int descriptor) {
+  return is_named(descriptor, getsockname) || is_named(descriptor, getpeername);
+}
+
 // The numbers stay taken, since the child's copy of the provider still thinks that they are its
 // own.
 void in_child() {
   State& shared = state();
   for (const int descriptor : shared.descriptors) {
-    if (!is_named(descriptor, getsockname) && !is_named(descriptor, getpeername)) continue;
+    if (!is_kept(descriptor)) continue;
     const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     dup3(nothing, descriptor, O_CLOEXEC);
     close(nothing);
@@ -70,6 +77,14 @@ State::State() {
 KeptFromChildren::KeptFromChildren(const Address& address) : address_(address) {
   const std::lock_guard lock(state().mutex);
   state().addresses.insert(address_);
+}
+
+void KeptFromChildren::close_on_exec() {
+  const std::lock_guard lock(state().mutex);
+  list_descriptors(state());
+  for (const int descriptor : state().descriptors)
+    if (fcntl(descriptor, F_GETFD) == 0 && is_kept(descriptor))
+      fcntl(descriptor, F_SETFD, FD_CLOEXEC);
 }
 
 KeptFromChildren::~KeptFromChildren() {

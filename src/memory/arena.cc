@@ -66,13 +66,24 @@ Block Arena::take() {
 
 void Arena::retire(Block block) { ++slabs_.find(block.region)->second.retired; }
 
-void Arena::drop_if_spent(const Region* region) {
+bool Arena::drop_if_idle(const Region* region) {
   const size_t retired = slabs_.find(region)->second.retired;
   const auto within = [&](Block block) { return block.region == region; };
-  if (retired == 0 || retired + std::ranges::count_if(free_, within) != blocks_per_slab_) return;
-  mark("spent-slab-dropped");
+  if (retired + std::ranges::count_if(free_, within) != blocks_per_slab_) return false;
   std::erase_if(free_, within);
   slabs_.erase(region);
+  return true;
+}
+
+void Arena::drop_if_spent(const Region* region) {
+  if (slabs_.find(region)->second.retired != 0 && drop_if_idle(region)) mark("spent-slab-dropped");
+}
+
+bool Arena::trim(size_t blocks) {
+  if (slabs_.size() * blocks_per_slab_ < blocks + blocks_per_slab_) return false;
+  for (const auto& [region, stock] : slabs_)
+    if (drop_if_idle(region)) break;
+  return true;
 }
 
 Lease::~Lease() {

@@ -72,7 +72,9 @@ void Comm::add_handle(memory::Handle& handle, size_t bytes) {
   using Kind = memory::Handle::Kind;
   if (handle.cuda && bytes != 0 && use() == memory::Use::receive && !habits_.reads_sizes &&
       !worker_.settings().disable_short_receive_check) {
-    const bool staging = staging_.add(reinterpret_cast<uintptr_t>(handle.first_byte), bytes);
+    const auto& mappings = handle.pages->mappings;
+    const bool staging = staging_.add(reinterpret_cast<uintptr_t>(handle.first_byte), bytes,
+                                      mappings.empty() ? 0 : mappings.front());
     handle.kind = staging ? Kind::staging : Kind::users;
     users_handles_ += !staging;
   }

@@ -10,7 +10,6 @@
 #include <mutex>
 #include <vector>
 
-#include "weft/base/log.h"
 #include "weft/transport/setups.h"
 #include "weft/transport/worker.h"
 
@@ -38,12 +37,6 @@ State& state() {
   return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
 }
 
-void close_abandoned_setups() try {
-  setups::close_abandoned();
-} catch (const std::exception& error) {
-  log::warn(std::string("cannot close an abandoned listener or connect: ") + error.what());
-}
-
 void* run(void* argument) {
   State& shared = *static_cast<State*>(argument);
   pthread_setname_np(pthread_self(), "weft-keeper");
@@ -51,7 +44,7 @@ void* run(void* argument) {
     usleep(kPeriodUs);
     const std::lock_guard awake(shared.round);
     if (shared.exiting) return nullptr;
-    close_abandoned_setups();
+    setups::close_abandoned();
     const std::lock_guard lock(shared.mutex);
     for (Worker* worker : shared.workers) worker->visit();
   }

@@ -248,6 +248,8 @@ void Session::on_hello(const wire::Hello& hello) {
       // After a fence, the rail merely stays down.
     }
   }
+  if (first && worker_.capabilities().posts_are_system_calls)
+    fabric::KeptFromChildren::close_on_exec();
   if (first && !is_dialler(key_))
     send_hello();  // even if the terms differ, so that both can say how
   try {

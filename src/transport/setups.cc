@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/base/clock.h"
+#include "weft/base/log.h"
 #include "weft/base/mark.h"
 
 namespace weft::transport::setups {
@@ -51,7 +52,13 @@ bool close_if(Predicate is_over) {
     }
   }
   lock.unlock();
-  for (const Setup& setup : over) setup.close(setup.object);
+  for (const Setup& setup : over) {
+    try {
+      setup.close(setup.object);
+    } catch (const std::exception& error) {
+      log::warn(std::string("cannot close an abandoned listener or connect: ") + error.what());
+    }
+  }
   return !over.empty();
 }
 

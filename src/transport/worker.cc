@@ -113,7 +113,8 @@ void Worker::retire_keys_in_use() {
   for_each_comm([&](const Comm& comm) {
     comm.for_each_handle_in_use([&](const memory::Handle& handle) {
       for (uint32_t rail = 0; rail < rails(); ++rail)
-        domains_->rails()[rail]->retire_key(fi_mr_key(handle.region->registrations[rail].get()));
+        domains_->rails()[rail]->retire_key(fi_mr_key(handle.region->registrations[rail].get()),
+                                            handle.begin, handle.end);
     });
   });
 }
@@ -338,6 +339,7 @@ void Worker::meet_stranger(const wire::Message& message, const fabric::Address& 
 
 void Worker::collect() {
   chores_ &= ~kCollect;
+  const size_t comms_before = comms_;
   for (auto entry = sessions_.begin(); entry != sessions_.end();) {
     Session& session = *entry->second;
     if (!session.collect()) {
@@ -351,6 +353,8 @@ void Worker::collect() {
       dialled_.erase(dialled);
     entry = sessions_.erase(entry);
   }
+  if (comms_ < comms_before) may_trim_ = true;
+  if (may_trim_) may_trim_ = arenas_->control_out.trim(message_buffers_for(comms_));
 }
 
 Listener& Worker::add_listener() {
@@ -380,18 +384,22 @@ void Worker::set_receiver(uint32_t number, Receiver* receiver) {
   receivers_[number] = receiver;
 }
 
+size_t Worker::message_buffers_for(size_t comms) const {
+  constexpr size_t kForEach = 3, kForAll = 64;
+  return kForAll + comms * kForEach * (failover_ ? rails() : 1);
+}
+
 // Enough for what NCCL keeps outstanding, so that its traffic never grows a pool or registers.
 void Worker::reserve_for_comms(int change) {
   constexpr size_t kNcclSteps = 8;
-  constexpr size_t kMessagesForEach = 3, kMessagesForAll = 64;
+  const size_t comms = comms_ + change;
   if (change > 0) {
-    arenas_->control_out.reserve(kMessagesForAll +
-                                 (comms_ + 1) * kMessagesForEach * (failover_ ? rails() : 1));
-    for (auto* list : {&to_retry_, &retrying_}) list->reserve(std::bit_ceil(comms_ + 1));
-    requests.reserve(kMaxSends + (comms_ + 1) * kNcclSteps);
-    for (auto& port : data_ports_) port->endpoint().reserve(kMaxSends + (comms_ + 1) * kNcclSteps);
+    arenas_->control_out.reserve(message_buffers_for(comms));
+    for (auto* list : {&to_retry_, &retrying_}) list->reserve(std::bit_ceil(comms));
+    requests.reserve(kMaxSends + comms * kNcclSteps);
+    for (auto& port : data_ports_) port->endpoint().reserve(kMaxSends + comms * kNcclSteps);
   }
-  comms_ += change;
+  comms_ = comms;
 }
 
 void Worker::publish() {

@@ -1,5 +1,6 @@
 // What a kernel's sockets do behind the provider's back: they buffer, and children inherit them.
 #include <poll.h>
+#include <spawn.h>
 
 #include "tests/faults/time.h"
 #include "tests/support/catch.h"
@@ -68,12 +69,18 @@ enum class Exit { aborts, closes, dies };
 void fork_and_leave() {
   const auto how = parent().read<Exit>();
   const bool sends = parent().read<bool>();
+  const bool spawns = parent().read<bool>();
   {
     Context context;
     const Comm comm = meet({context, 0}, parent(), sends);
     const auto end = make_end(comm, {{100 * kKiB}});
     drive({end.get()});
-    if (fork() == 0) {
+    if (spawns) {
+      // As system(), which runs no fork handlers.
+      std::string name = "sleep", seconds = "5";
+      char* arguments[] = {name.data(), seconds.data(), nullptr};
+      REQUIRE(posix_spawnp(nullptr, "sleep", nullptr, nullptr, arguments, environ) == 0);
+    } else if (fork() == 0) {
       // As a data loader: it neither execs nor uses the plugin. It ends with the test's channel.
       pollfd hangup{parent().fd(), 0, 0};
       poll(&hangup, 1, static_cast<int>(patience_s() * 2000));
@@ -89,11 +96,12 @@ void fork_and_leave() {
   parent().read<bool>();
 }
 
-double seconds_to_notice(Exit how, bool we_send) {
+double seconds_to_notice(Exit how, bool we_send, bool spawns = false) {
   Context context;
   Child rank(fork_and_leave);
   rank.channel().write(how);
   rank.channel().write(!we_send);
+  rank.channel().write(spawns);
   const Comm comm = meet({context, 0}, rank.channel(), we_send);
   const auto end = make_end(comm, {{100 * kKiB}});
   drive({end.get()});
@@ -140,6 +148,13 @@ TEST_CASE("A forked child does not hide its parent's abort or close", "[sockets]
       INFO((how == Exit::aborts ? "aborts" : "closes") << (we_send ? ", we send" : ", we receive"));
       CHECK(seconds_to_notice(how, we_send) <= kPromptS);
     }
+  }
+}
+
+TEST_CASE("A spawned child does not hide its parent's abort", "[sockets]") {
+  for (const bool we_send : {false, true}) {
+    INFO((we_send ? "we send" : "we receive"));
+    CHECK(seconds_to_notice(Exit::aborts, we_send, true) <= kPromptS);
   }
 }
 

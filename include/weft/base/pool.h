@@ -12,7 +12,7 @@ namespace weft {
 template <class T>
 class Pool {
  public:
-  // `made` sees each object once, with the number by which at() finds it.
+  // `made` sees each object once, with the number by which find() gives it.
   explicit Pool(std::function<void(T&, size_t)> made = {}) : made_(std::move(made)) { grow(); }
 
   T* take() {
@@ -33,7 +33,10 @@ class Pool {
   }
 
   size_t size() const { return chunks_.size() * kChunk; }
-  T& at(size_t number) { return (*chunks_.at(number / kChunk))[number % kChunk]; }
+  T* find(size_t number) {
+    return number / kChunk < chunks_.size() ? &(*chunks_[number / kChunk])[number % kChunk]
+                                            : nullptr;
+  }
 
   // Visits taken and free objects alike.
   template <class Visit>
@@ -48,8 +51,8 @@ class Pool {
   [[gnu::noinline]] void grow() {
     chunks_.push_back(std::make_unique<std::array<T, kChunk>>());
     for (size_t number = size() - kChunk; number < size(); ++number) {
-      if (made_) made_(at(number), number);
-      give(&at(number));
+      if (made_) made_(*find(number), number);
+      give(find(number));
     }
   }
 

@@ -45,9 +45,9 @@ class Domain {
   // `endpoint` matters only where regions bind to one.
   Owned<fid_mr> register_memory(const Span& span, uint64_t access, fid_ep* endpoint);
 
-  // A peer that missed an abort may still use this key, so no later region of this process
-  // gets it.
-  void retire_key(uint64_t key) const;
+  // A peer that missed an abort may still use this key on these addresses, so no later region of
+  // this process gets both.
+  void retire_key(uint64_t key, uintptr_t begin, uintptr_t end) const;
 
  private:
   Owned<fid_mr> open_region(fi_mr_attr& attributes, uint64_t flags);

@@ -15,6 +15,9 @@ class KeptFromChildren {
   KeptFromChildren& operator=(const KeptFromChildren&) = delete;
   ~KeptFromChildren();
 
+  // system() and posix_spawn() run no fork handlers. Call this when a connection has been made.
+  static void close_on_exec();
+
  private:
   const Address address_;
 };

@@ -41,6 +41,7 @@ class Arena {
   Arena(Registrar& registrar, Use use, size_t block_size, size_t blocks_per_slab);
 
   void reserve(size_t blocks);  // so that this many can be out without a registration
+  bool trim(size_t blocks);     // frees an idle slab if these still fit; false once none is spare
   Block take();
   void give(Block block) { free_.push_back(block); }  // never allocates
 
@@ -56,6 +57,7 @@ class Arena {
   };
 
   void add_slab();
+  bool drop_if_idle(const Region* region);
 
   Registrar& registrar_;
   const Use use_;

@@ -8,17 +8,21 @@
 namespace weft::transport {
 
 // Tells a receive comm's staging buffers from users' own, which NCCL labels alike. Staging is the
-// first GPU registration, up to two more that adjoin it, and their repeats.
+// first GPU registration, up to two more that adjoin it in the same allocation, and their repeats.
 class Staging {
  public:
-  // Counts a registration of GPU memory, and says whether it is staging.
-  bool add(uintptr_t begin, size_t size) {
-    if (handles_ == 0) count_ = 0;
+  // Counts a registration of GPU memory, and says whether it is staging. `allocation` is the
+  // driver's id, or 0.
+  bool add(uintptr_t begin, size_t size, uint64_t allocation) {
+    if (handles_ == 0) {
+      count_ = 0;
+      allocation_ = allocation;
+    }
     const Range range{begin, begin + size};
     const auto known = ranges_.begin() + count_;
     if (std::find(ranges_.begin(), known, range) == known) {
       const auto adjoins = [&](Range other) {
-        return other.end == range.begin || other.begin == range.end;
+        return allocation == allocation_ && (other.end == range.begin || other.begin == range.end);
       };
       if (known == ranges_.end() || (count_ != 0 && std::none_of(ranges_.begin(), known, adjoins)))
         return false;
@@ -37,6 +41,7 @@ class Staging {
   };
 
   std::array<Range, 3> ranges_{};  // one for each of NCCL's protocols
+  uint64_t allocation_ = 0;
   uint32_t count_ = 0;
   uint32_t handles_ = 0;
 };

@@ -142,6 +142,7 @@ class Worker {
   void tick();
   void collect();
   void retry();
+  size_t message_buffers_for(size_t comms) const;
   void retire_keys_in_use();
   void meet_stranger(const wire::Message& message, const fabric::Address& address, PortId port);
   void reopen_data_ports();
@@ -159,6 +160,7 @@ class Worker {
 
   std::vector<Receiver*> receivers_;
   size_t comms_ = 0;
+  bool may_trim_ = false;
   std::map<uint64_t, std::unique_ptr<Session>> sessions_;
   std::map<uint64_t, Session*> dialled_;  // by the peer's worker
   uint64_t sessions_made_ = 0;

@@ -273,10 +273,10 @@ void Receiver::on_message(const wire::Message& message) {
 // Messages that nobody received must go before their sender's address does. A receive for any of
 // this comm's tags takes them one by one, until it finds none and can be cancelled.
 bool Receiver::tidy_up() {
+  if (sink_) return false;
   if (!receives_.endpoint->domain().defects().removal_strands_messages || !has_leftovers_ ||
       sent_in_all_ == posted_ || worker_.is_shut_down())
     return true;
-  if (sink_) return false;
   sink_ = &receives_.endpoint->prepare(fabric::Verb::tagged_receive, *this, nullptr, cookie(0));
   sink_->local = {empty_buffer_.data, kEarlyBytesInOnePacket};  // it is a whole page
   sink_->descriptor = empty_buffer_.handle->region->descriptors[0];
