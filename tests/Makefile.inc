@@ -14,8 +14,6 @@ slow_tests = \
   tests/model/check.sh tests/ops/stalled_nccl.sh tests/bench/instructions.sh \
   tests/bench/failover.sh tests/bench/pairwise.sh tests/bench/rails.sh tests/ops/doctor_sim.sh
 
-AM_TESTS_ENVIRONMENT += export WEFT_NCCL_RUNNER=$(abs_srcdir)/tests/rigs/real-nccl/run;
-
 # One line for each folder of tests.
 include tests/platform/Makefile.inc
 include tests/abi/Makefile.inc

@@ -1,13 +1,11 @@
 #!/usr/bin/env bash
 # Real NCCL waits for a rank that never sends, and weft stats --stalled names that rank's process.
-# WEFT_NCCL_RUNNER is the program that lets NCCL run without a GPU.
 # shellcheck disable=SC2016  # jq has variables of its own
 # shellcheck source=tests/ops/lib.sh
 source "$(dirname "$0")/lib.sh"
 need jq
 
-runner=${WEFT_NCCL_RUNNER:-$(dirname "$0")/../../../shared/real-nccl/run}
-[[ -x $runner ]] || skip "nothing at $runner lets NCCL run without a GPU; set WEFT_NCCL_RUNNER"
+runner=$(dirname "$0")/../rigs/real-nccl/run
 
 # Each of three ranks posts a receive from the rank before it.
 export LSB_JOBID=stalled-$$
