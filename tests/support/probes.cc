@@ -170,6 +170,16 @@ int64_t count_lines(const char* path) {
   return count;
 }
 
+// TSan splits its shadow memory at each munmap, so only the other builds can count mappings.
+int64_t mappings() {
+#ifdef __SANITIZE_THREAD__
+  constexpr bool kCountable = false;
+#else
+  constexpr bool kCountable = true;
+#endif
+  return kCountable ? count_lines("/proc/self/maps") : 0;
+}
+
 int64_t heap_bytes() {
 #ifdef SANITIZED_HEAP
   return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
@@ -214,7 +224,7 @@ uint64_t count_plugin_allocations(const std::function<void()>& work) {
 }
 
 Footprint footprint() {
-  return {heap_bytes(), count_lines("/proc/self/maps"), count_entries("/proc/self/fd"),
+  return {heap_bytes(), mappings(), count_entries("/proc/self/fd"),
           count_entries("/proc/self/task")};
 }
 
