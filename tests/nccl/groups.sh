@@ -8,7 +8,7 @@ oldest=2.22.3 usual=2.28.9 newest=2.32.7
 declare -A gpus=(
   [p4d]='0000:10:1c.0,0000:20:1c.0'
   [p5]='0000:53:00.0,0000:64:00.0'
-  [cxi]='0000:03:00.0,0000:43:00.0'
+  [cxi]='0000:43:00.0,0000:83:00.0'
 )
 
 # From NCCL 2.24, what Weft says when only one end has registered its buffer.

@@ -5,6 +5,11 @@ ops_scripts = \
 EXTRA_DIST += $(ops_scripts) tests/ops/lib.sh
 TESTS += $(ops_scripts)
 
+EXTRA_DIST += tests/ops/doctor_dmabuf.sh tests/ops/doctor_efa.sh
+if FABRIC_HAS_DMABUF
+TESTS += tests/ops/doctor_dmabuf.sh tests/ops/doctor_efa.sh
+endif
+
 check_PROGRAMS += tests/ops/fake_job
 tests_ops_fake_job_SOURCES = tests/ops/fake_job.cc
 tests_ops_fake_job_LDADD = libweft.a

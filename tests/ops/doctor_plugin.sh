@@ -114,5 +114,5 @@ if command -v mpirun >/dev/null && mpirun --version | grep -q 'Open MPI'; then
   has '^ok +transfer +rail 1: verified between ranks'
   has '0 failures on 2 ranks$'
 else
-  echo "  not checked: Open MPI is not installed"
+  echo "skipped: Open MPI is not installed"
 fi

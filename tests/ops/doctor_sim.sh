@@ -49,16 +49,6 @@ doctor 1 WEFT_SIM_GPUS=0 WEFT_SIM_GDR=0 "${p5[@]}"
 finds failure gpudirect 'CUDA sees no GPU'
 passes WEFT_SIM_DMABUF=0 "${p5[@]}"
 finds ok dmabuf 'registered by address'
-# shellcheck disable=SC2016
-run "${p5[@]}" sh -c '"$0" doctor --verbose; true' "$weft"
-if [[ $output == *'GPUDirect RDMA is on, with DMA-BUF'* ]]; then
-  passes WEFT_SIM_DMABUF=only "${p5[@]}"
-  finds ok dmabuf 'can be registered through DMA-BUF'
-  finds ok transfer 'GPU memory'
-else
-  has 'GPUDirect RDMA is on, without DMA-BUF'
-  echo "  not checked: DMA-BUF needs libfabric 1.20 and Linux 5.12"
-fi
 
 echo "a fabric that drops everything, and one dead NIC"
 doctor 1 WEFT_SIM_FAULTS=silence:all@0ops "${p5[@]}" -- --timeout 4
@@ -84,5 +74,5 @@ if ((EUID == 0)) && [[ $(setpriv --dump) == *ipc_lock* ]] && grep -q ' 429496729
   doctor 0 "${simulate[@]}" --machine none p5 bash -c 'ulimit -l 64 && exec "$@"' limited
   finds warning memlock 'exempt \(CAP_IPC_LOCK\)'
 else
-  echo "  not checked: the exemption needs CAP_IPC_LOCK"
+  echo "skipped: the exemption needs CAP_IPC_LOCK"
 fi

@@ -80,7 +80,7 @@ if ((EUID == 0)) && setpriv --reuid 65534 true 2>/dev/null; then
   run setpriv --reuid 65534 "$work/weft" stats
   has 'None of your processes'
 else
-  echo "  not checked: this needs root and setpriv"
+  echo "skipped: this needs root and setpriv"
 fi
 
 echo "bad usage"
