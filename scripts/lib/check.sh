@@ -25,7 +25,8 @@ check_in() {
   local dir=$1 status=0
   shift
   rm -f "$dir/test-suite.log"
-  make_in "$dir" check TESTS="$*" ${check_programs:+check_PROGRAMS="$check_programs"} || status=$?
+  # Most tests spend more time waiting for their peers than computing.
+  jobs=$((2 * jobs)) make_in "$dir" check TESTS="$*" ${check_programs:+check_PROGRAMS="$check_programs"} || status=$?
   [[ -f $dir/test-suite.log ]] || die "the tests did not build"
   report_on "$dir" "$@" && return "$status"
 }

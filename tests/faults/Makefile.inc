@@ -20,7 +20,7 @@ suites += \
   tests/faults/cxi+cuda-faults.suite
 
 slow_suites += \
-  tests/faults/tcp+sendrecv-faults.suite tests/faults/p5+cuda-faults.suite \
+  tests/faults/tcp+sendrecv+brief-faults.suite tests/faults/p5+cuda+brief-faults.suite \
   tests/faults/p4d+cuda-faults.suite \
   tests/faults/p5+cuda+thin+failover+impatient-chaos.suite \
   tests/faults/p4d+impatient-chaos.suite \

@@ -105,7 +105,7 @@ TEST_CASE("From table v11 on, a closed listener fails its caller at once", "[lif
   }
 }
 
-TEST_CASE("What an ended thread left half made is released", "[lifetimes]") {
+TEST_CASE("What an ended thread left half made is released", "[lifetimes][long]") {
   isolated({}, [] {
     enum Leftover { listener, called_listener, connect, losing_connect };
     Peer peer;
@@ -247,11 +247,11 @@ Environment small_windows() { return {"FI_EFA_RECVWIN_SIZE=64"}; }
 
 }  // namespace
 
-TEST_CASE("A worker that lives on frees the comms of peers that left badly", "[lifetimes]") {
+TEST_CASE("A worker that lives on frees the comms of peers that left badly", "[lifetimes][long]") {
   isolated(small_windows(), outlive_peers_that_leave_badly);
 }
 
-TEST_CASE("A worker that lives on frees the comms of killed processes", "[lifetimes]") {
+TEST_CASE("A worker that lives on frees the comms of killed processes", "[lifetimes][long]") {
   isolated(small_windows(), outlive_killed_processes);
 }
 

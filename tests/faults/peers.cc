@@ -132,7 +132,7 @@ TEST_CASE("A frozen peer fails the survivor at the timeout, not before", "[dead]
   }
 }
 
-TEST_CASE("A peer paused for less than the timeout resumes intact", "[dead]") {
+TEST_CASE("A peer paused for less than the timeout resumes intact", "[dead][long]") {
   for (const bool we_send : {false, true}) {
     INFO((we_send ? "sending" : "receiving"));
     Session session(we_send, 300 * kKiB, 300);
@@ -161,7 +161,7 @@ TEST_CASE("A timeout of 0 waits for a frozen peer, but not for a dead one", "[de
   });
 }
 
-TEST_CASE("A live peer that never calls its plugin does not fail", "[dead]") {
+TEST_CASE("A live peer that never calls its plugin does not fail", "[dead][long]") {
   Context context;
   const Site site(context, 0);
   Peer sending, receiving, listening;
@@ -194,7 +194,7 @@ TEST_CASE("A live peer that never calls its plugin does not fail", "[dead]") {
   CHECK(warnings().empty());
 }
 
-TEST_CASE("An hour without a message, or a pause of the whole job, harms nobody", "[dead]") {
+TEST_CASE("An hour without a message, or a pause of the whole job, harms nobody", "[dead][long]") {
   const Link forth = open_link(here(), there());
   const Link back = open_link(there(), here());
   Stream first(forth, {{100}}), second(back, {{100}});
@@ -275,7 +275,7 @@ TEST_CASE("A finished transfer can be tested long after its peer has closed", "[
   }
 }
 
-TEST_CASE("A connect fails in time if nobody will accept", "[dead]") {
+TEST_CASE("A connect fails in time if nobody will accept", "[dead][long]") {
   enum Fate { dies_first, dies_later, closes_first, closes_later, freezes };
   for (const Fate fate : {dies_first, dies_later, closes_first, closes_later, freezes}) {
     INFO("fate " << fate);

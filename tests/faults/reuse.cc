@@ -144,7 +144,8 @@ void play(const Scene& scene, bool new_process) {
   successor.await(*rank);
 
   // Nor does the new endpoint pass for the old one, and keep the straggler waiting.
-  CHECK(seconds_to_fail(*straggler.end, timeout_bound_s()) <= timeout_bound_s());
+  const Pace pace{250, 30'000};  // the rank answers from its housekeeper, in real time
+  CHECK(seconds_to_fail(*straggler.end, timeout_bound_s(), pace) <= timeout_bound_s());
   if (scene.rank_sends()) CHECK(straggler.end->completed() == kDepth);
   rank->channel().write(true);
   CHECK_PASSES(*rank);
@@ -165,11 +166,11 @@ TEST_CASE("A straggler's awaited send fills no receive of a new communicator", "
   play_all(Late::awaited_send);
 }
 
-TEST_CASE("A straggler's early send fills no receive of a new communicator", "[reuse]") {
+TEST_CASE("A straggler's early send fills no receive of a new communicator", "[reuse][long]") {
   play_all(Late::early_send);
 }
 
-TEST_CASE("A straggler's receive diverts no send of a new communicator", "[reuse]") {
+TEST_CASE("A straggler's receive diverts no send of a new communicator", "[reuse][long]") {
   play_all(Late::receive);
 }
 

@@ -125,7 +125,7 @@ double seconds_to_notice(Exit how, bool we_send, bool spawns = false) {
 
 }  // namespace
 
-TEST_CASE("Sends that were reported done outlive their process", "[sockets][software]") {
+TEST_CASE("Sends that were reported done outlive their process", "[sockets][software][long]") {
   if (const std::string trouble = Child([] {}, {}, on_slow_network()).trouble(); !trouble.empty()) {
     WARN("skipped: this needs a network namespace, ip, and tc with tbf; it " << trouble);
     REQUIRE(variable("CI") != "true");

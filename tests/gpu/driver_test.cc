@@ -207,7 +207,7 @@ TEST_CASE_METHOD(RealGpu, "A cache hit waits for no kernel, even while another t
       call == "cuCtxSynchronize" ? cuda(call.c_str()) : cuda(call.c_str(), victim);
     });
     if (blocked.wait_for(500ms) == std::future_status::ready)
-      WARN("not checked: " << call << " did not wait for the kernel");
+      WARN("skipped: " << call << " did not wait for the kernel");
     auto hit =
         std::async(std::launch::async, [&] { return Held(link.receive, memory, kSegment).hit; });
     const bool prompt = hit.wait_for(10s) == std::future_status::ready;
