@@ -7,6 +7,8 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
+#include <tuple>
 
 #include "weft/base/mark.h"
 #include "weft/base/random.h"
@@ -20,7 +22,6 @@ class RetiredKeys {
   struct Entry {
     uint64_t key;
     uintptr_t begin, end;
-    bool operator==(const Entry&) const = default;
   };
 
   static RetiredKeys& instance() {
@@ -31,23 +32,33 @@ class RetiredKeys {
   void add(const std::string& nic, Entry entry) {
     constexpr size_t kRemembered = 4096;
     const std::lock_guard lock(mutex_);
-    std::deque<Entry>& entries = entries_[nic];
-    std::erase(entries, entry);
-    entries.push_back(entry);
-    if (entries.size() > kRemembered) entries.pop_front();
+    List& list = lists_[nic];
+    const auto [place, is_new] = list.sorted.emplace(entry.key, entry.begin, entry.end);
+    if (is_new) list.by_age.push_back(place);
+    if (list.by_age.size() <= kRemembered) return;
+    list.sorted.erase(list.by_age.front());
+    list.by_age.pop_front();
   }
 
   bool overlaps(const std::string& nic, Entry wanted) {
     const std::lock_guard lock(mutex_);
-    const auto known = entries_.find(nic);
-    return known != entries_.end() && std::ranges::any_of(known->second, [&](const Entry& old) {
-             return old.key == wanted.key && old.begin < wanted.end && wanted.begin < old.end;
-           });
+    const auto known = lists_.find(nic);
+    if (known == lists_.end()) return false;
+    const Sorted& sorted = known->second.sorted;
+    return std::any_of(sorted.lower_bound({wanted.key, 0, 0}),
+                       sorted.lower_bound({wanted.key, wanted.end, 0}),
+                       [&](const auto& old) { return wanted.begin < std::get<2>(old); });
   }
 
  private:
+  using Sorted = std::set<std::tuple<uint64_t, uintptr_t, uintptr_t>>;  // as an Entry
+  struct List {
+    Sorted sorted;
+    std::deque<Sorted::iterator> by_age;
+  };
+
   std::mutex mutex_;
-  std::map<std::string, std::deque<Entry>> entries_;
+  std::map<std::string, List> lists_;
 };
 
 }  // namespace

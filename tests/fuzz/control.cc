@@ -30,6 +30,9 @@ alignas(65536) char application_memory[1 << 20];
 struct Gpu final : memory::Accelerator {
   bool exports_dmabuf() const override { return false; }
   int device_of(const void* /*address*/) const override { return 0; }
+  std::vector<uint64_t> mappings_of(uintptr_t /*begin*/, uintptr_t /*end*/) const override {
+    return {1};
+  }
   void outside_capture(const std::function<void()>& work) const override { work(); }
 };
 
