@@ -85,10 +85,10 @@ void Session::disown(const fabric::Address& caller, PortId port) {
   try {
     connect(path(port), port, caller, Lane::control_out);
     probe(port, wire::Probe::stranger);
-    left_ = true;
   } catch (const Error&) {
-    left_ = true;  // the caller's timeout will tell it
+    // The caller's timeout will tell it.
   }
+  left_ = true;
 }
 
 void Session::send_hello() {
@@ -209,8 +209,8 @@ void Session::dispatch(const wire::Message& message, PortId port) {
     case Kind::probe:
       if (doom_) return;
       if (message.as<wire::Probe>().role == wire::Probe::stranger) {
-        if (port.control_only ==
-            failover_)  // a fence, too, gives up the address of a data endpoint
+        // A fence, too, gives up the address of a data endpoint.
+        if (port.control_only == failover_)
           condemn(network_fault(port.rail, "its endpoint has closed, and another has the address"));
       } else if (message.as<wire::Probe>().role == wire::Probe::ping) {
         if (!path(port).endpoint && !port.control_only) links_[port.rail].owes_pong = true;
@@ -248,14 +248,14 @@ void Session::on_hello(const wire::Hello& hello) {
       // After a fence, the rail merely stays down.
     }
   }
-  if (first && worker_.capabilities().posts_are_system_calls)
-    fabric::KeptFromChildren::close_on_exec();
-  if (first && !is_dialler(key_))
-    send_hello();  // even if the terms differ, so that both can say how
-  try {
-    if (first) compare_terms(hello.terms);
-  } catch (const Error& error) {
-    return refuse_hello(hello, error);
+  if (first) {
+    if (worker_.capabilities().posts_are_system_calls) fabric::KeptFromChildren::close_on_exec();
+    if (!is_dialler(key_)) send_hello();  // even if the terms differ, so that both can say how
+    try {
+      compare_terms(hello.terms);
+    } catch (const Error& error) {
+      return refuse_hello(hello, error);
+    }
   }
   if (!failover_)
     up_ = (1 << rails_) - 1;
