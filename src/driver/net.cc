@@ -62,7 +62,9 @@ template <int kVersion, class Table>
 class Plugin final : public Net {
  public:
   Plugin(Library library, const void* table)
-      : library_(std::move(library)), net_(*static_cast<const Table*>(table)) {}
+      : library_(std::move(library)), net_(*static_cast<const Table*>(table)) {
+    blank_parents_.fill(blank_parent);
+  }
 
   int version() const override { return kVersion; }
   const char* name() const override { return net_.name; }
@@ -154,9 +156,8 @@ class Plugin final : public Net {
                void** request, void** parent_events) override {
     if (count > kMaxGroup) return Status::invalid_argument;
     if constexpr (kVersion >= 10) {
-      static void* no_events[kMaxGroup];
       return net_.irecv(comm, count, data, sizes, tags, mhandles,
-                        parent_events ? parent_events : no_events, request);
+                        parent_events ? parent_events : blank_parents_.data(), request);
     } else if constexpr (kVersion == 9) {
       return net_.irecv(comm, count, data, sizes, tags, mhandles, request);
     } else {
@@ -184,6 +185,7 @@ class Plugin final : public Net {
 
   Library library_;
   const Table& net_;  // not a copy: a plugin may edit its table during init
+  std::array<void*, kMaxGroup> blank_parents_;
 };
 
 std::unique_ptr<Net> adapt(int version, Library library, const void* table) {

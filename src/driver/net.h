@@ -39,6 +39,11 @@ struct Properties {
 // NCCL makes the loopback pair that only holds registrations with no device-handle argument.
 enum class Pair { data, loopback };
 
+// NCCL passes a callback to init, and a parent with each buffer, even when it has no profiler. The
+// callback then leaves the event unwritten, and the parent is two null pointers.
+inline Status no_profiler(void**, int, void*, int64_t, void*) { return Status::ok; }
+inline void* blank_parent[2];
+
 // Each call goes straight to the plugin and returns its result, under NCCL's threading rules.
 // An argument that the version lacks is dropped, and a call that it lacks succeeds.
 class Net {
@@ -67,7 +72,8 @@ class Net {
   virtual Status dereg_mr(void* comm, void* mhandle) = 0;
 
   virtual Status isend(void* comm, void* data, size_t size, int tag, void* mhandle, void** request,
-                       void* parent_event = nullptr) = 0;
+                       void* parent_event = blank_parent) = 0;
+  // Without `parent_events`, each buffer has the blank parent.
   virtual Status irecv(void* comm, int count, void** data, size_t* sizes, int* tags,
                        void** mhandles, void** request, void** parent_events = nullptr) = 0;
   virtual Status iflush(void* comm, int count, void** data, int* sizes, void** mhandles,

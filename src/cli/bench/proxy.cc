@@ -20,7 +20,7 @@ size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 Proxy::Proxy(driver::Net& net, const Plan& plan, Place place)
     : net_(net), plan_(plan), place_(std::move(place)) {
   if (plan.memory == driver::Memory::cuda) driver::use_gpu(place_.gpu);
-  driver::check(net_.init(&context_, place_.thread + 1), "init");
+  driver::check(net_.init(&context_, place_.thread + 1, driver::no_profiler), "init");
 }
 
 std::vector<std::string> Proxy::listen(const Role& role, int links_per_peer) {

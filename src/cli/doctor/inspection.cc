@@ -110,7 +110,7 @@ void examine(Parent& parent, const std::string& name, bool may_ask_libfabric) {
   reach(parent, Stage::init_failed);
   parent.step("initialising");
   void* context = nullptr;
-  const Status status = net->init(&context);
+  const Status status = net->init(&context, 0, driver::no_profiler);
   void* libfabric = find_libfabric(parent);  // again, for a plugin that opens it late
   if (libfabric != nullptr && may_ask_libfabric) list_providers(parent, libfabric);
   driver::check(status, "init");

@@ -192,7 +192,7 @@ class RailTest {
         parent.step("initialising");
         const std::unique_ptr<driver::Net> net = driver::load_plugin(plugin_.path);
         void* context = nullptr;
-        driver::check(net->init(&context), "init");
+        driver::check(net->init(&context, 0, driver::no_profiler), "init");
         transfer(parent, *net, context, session_.timeout_s);
         (void)net->finalize(context);
       });
