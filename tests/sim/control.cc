@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "tests/sim/traffic.h"
@@ -21,6 +22,16 @@ void unmark(uintptr_t start, uintptr_t end) {
     if (old_end > end) range = released.emplace(end, old_end).first;
     if (old_start < start) released.emplace(old_start, start);
   }
+}
+
+std::vector<Endpoint*> oldest_first(int nic, int peer) {
+  std::vector<Endpoint*> found;
+  for (const auto& [address, endpoint] : world().endpoints) {
+    const Side& side = endpoint->side;
+    if (covers(nic, side.nic) && covers(peer, side.peer)) found.push_back(endpoint);
+  }
+  std::ranges::sort(found, {}, [](const Endpoint* endpoint) { return endpoint->side.serial; });
+  return found;
 }
 
 }  // namespace
@@ -128,6 +139,29 @@ uint64_t weft_sim_rail_bytes(int nic) {
 
 void weft_sim_set_peer(int peer) { chosen_peer = peer; }
 
+WeftSimActivity weft_sim_activity(int nic, int peer) {
+  const Locked lock;
+  WeftSimActivity sum{};
+  for (const Endpoint* endpoint : oldest_first(nic, peer)) sum += endpoint->activity;
+  for (int index = 0; index < std::ssize(world().nics); ++index) {
+    for (const auto& [owner, activity] : world().nics[index].of_closed_endpoints) {
+      if (covers(nic, index) && covers(peer, owner)) sum += activity;
+    }
+  }
+  return sum;
+}
+
+size_t weft_sim_endpoints(int nic, int peer, WeftSimEndpoint* out, size_t capacity) {
+  const Locked lock;
+  const std::vector<Endpoint*> found = oldest_first(nic, peer);
+  for (size_t i = 0; i < std::min(capacity, found.size()); ++i) {
+    const Endpoint& endpoint = *found[i];
+    out[i] = {unsigned((endpoint.side.address >> kLifeBits) % kSlotsPerNic), endpoint.traffic_class,
+              endpoint.has_receives, endpoint.activity};
+  }
+  return found.size();
+}
+
 void weft_sim_kill_rail(int nic, int peer, int other, WeftSimFault how) {
   const Locked lock;
   world().add_fault({nic, peer, other, 0, how});
@@ -140,25 +174,22 @@ void weft_sim_restore_rail(int nic, int peer, int other) {
 
 bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how) {
   const Locked lock;
-  std::map<uint64_t, Address> by_age;
-  for (const auto& [address, endpoint] : world().endpoints) {
-    const Side& side = endpoint->side;
-    if (side.nic == nic && side.peer == peer) by_age[side.serial] = address;
-  }
-  if (nth >= by_age.size()) return false;
-  world().add_fault({nic, peer, WEFT_SIM_ALL, std::next(by_age.begin(), nth)->second, how});
+  const std::vector<Endpoint*> found = oldest_first(nic, peer);
+  if (nth >= found.size()) return false;
+  world().add_fault({nic, peer, WEFT_SIM_ALL, found[nth]->side.address, how});
   return true;
+}
+
+void weft_sim_fail_endpoints(int nic, int peer, unsigned count, int error) {
+  const Locked lock;
+  world().shortage = {nic, peer, count, std::abs(error)};
 }
 
 unsigned weft_sim_raise_error(int nic, int peer, int error) {
   const Locked lock;
-  unsigned raised = 0;
-  for (const auto& [address, endpoint] : world().endpoints) {
-    if (!covers(nic, endpoint->side.nic) || !covers(peer, endpoint->side.peer)) continue;
-    raise_error(*endpoint, error);
-    ++raised;
-  }
-  return raised;
+  const std::vector<Endpoint*> found = oldest_first(nic, peer);
+  for (Endpoint* endpoint : found) raise_error(*endpoint, error);
+  return found.size();
 }
 
 void weft_sim_detain_write(WeftSimStage stage) {

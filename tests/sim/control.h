@@ -154,6 +154,31 @@ uint64_t weft_sim_rail_bytes(int nic);
 // uses that of the CQ it last read, or else 0.
 void weft_sim_set_peer(int peer);
 
+// What endpoints of the strict profiles have done since the last reseed. Refused posts do not
+// count.
+struct WeftSimActivity {
+  uint64_t opened;
+  uint64_t closed;
+  uint64_t closed_with_receives;  // those that were in service, and not opened for their number
+  uint64_t receives;
+  uint64_t sends;
+  uint64_t reads;
+  uint64_t writes;
+  uint64_t writes_with_data;
+  uint64_t written_bytes;
+};
+// Of all that `peer` has or had on `nic`. Either may be WEFT_SIM_ALL.
+WeftSimActivity weft_sim_activity(int nic, int peer);
+
+// Lists the open ones, oldest first, as far as there is room, and returns how many there are.
+struct WeftSimEndpoint {
+  unsigned number;  // EFA's queue-pair number, or CXI's PID
+  uint32_t traffic_class;
+  bool has_receives;
+  WeftSimActivity activity;
+};
+size_t weft_sim_endpoints(int nic, int peer, WeftSimEndpoint* out, size_t capacity);
+
 enum {
   WEFT_SIM_ALL = -1,     // every NIC, or every peer
   WEFT_SIM_REMOTE = -2,  // as `other`: every peer, but an endpoint can still reach itself
@@ -166,13 +191,18 @@ enum WeftSimFault {
   WEFT_SIM_SILENT,
 };
 // Breaks traffic, both ways, between `peer`'s NIC and `other`. (2, ALL, ALL) is NIC 2 everywhere;
-// (2, 0, ALL) is peer 0's NIC 2; (2, 0, 1) is one path; (ALL, 1, REMOTE) cuts peer 1 off.
+// (2, 0, ALL) is peer 0's NIC 2; (2, 0, 1) is one path; (2, 0, 0) is that NIC's loopback alone;
+// (ALL, 1, REMOTE) cuts peer 1 off.
 void weft_sim_kill_rail(int nic, int peer, int other, WeftSimFault how);
 // Undoes the kills that these arguments cover; (ALL, ALL, ALL) undoes all.
 void weft_sim_restore_rail(int nic, int peer, int other);
 // Breaks one endpoint until it closes or its rail is restored: the nth oldest, from 0, that `peer`
 // has open on `nic`. Returns false if there is none.
 bool weft_sim_kill_endpoint(int nic, int peer, unsigned nth, WeftSimFault how);
+
+// The next `count` calls of fi_endpoint by `peer` on `nic` return -error, in whichever thread. This
+// replaces an earlier such request. WEFT_SIM_FAILED_CALLS tells how many did.
+void weft_sim_fail_endpoints(int nic, int peer, unsigned count, int error);
 
 // Gives each of `peer`'s endpoints on `nic` an error that belongs to no operation, as a failed
 // handshake is. Returns how many there are.
@@ -182,6 +212,9 @@ unsigned weft_sim_raise_error(int nic, int peer, int error);
 enum WeftSimStage {
   WEFT_SIM_DEPARTURE,        // nothing of it has left
   WEFT_SIM_ACKNOWLEDGEMENT,  // it has landed, and its initiator does not know
+  // Its initiator knows, and its target's completion is not in the CQ yet, so a close loses it.
+  // This takes the next write that has CQ data.
+  WEFT_SIM_REPORT,
 };
 void weft_sim_detain_write(WeftSimStage stage);
 void weft_sim_let_go();

@@ -81,6 +81,7 @@ int take_slot(Endpoint& endpoint) {
     side.name = efa ? side.address : slot;
     endpoint.arrivals = std::exchange(endpoint.slot->cut_writes, {});
     world().endpoints[side.address] = &endpoint;
+    endpoint.activity.opened = 1;
     return 0;
   }
   return efa ? -FI_ENOMEM : -FI_ENOSPC;
@@ -89,6 +90,9 @@ int take_slot(Endpoint& endpoint) {
 void leave_slot(Endpoint& endpoint) {
   world().forget_endpoint(endpoint.side.address);
   if (!endpoint.slot) return;
+  endpoint.activity.closed = 1;
+  endpoint.activity.closed_with_receives = endpoint.has_receives;
+  world().nics[endpoint.side.nic].of_closed_endpoints[endpoint.side.peer] += endpoint.activity;
   for (const auto& [source, arrival] : endpoint.arrivals) {
     if (arrival.receive != 0 || arrival.inherited) continue;
     endpoint.slot->cut_writes[source] = {arrival.missing_bytes, 0, true};
@@ -182,13 +186,24 @@ bool device_rdma_by_default(const fi_info& info) {
                 : info.fabric_attr->api_version >= FI_VERSION(1, 18);
 }
 
+int suffer_shortage(int nic) {
+  Shortage& shortage = world().shortage;
+  if (shortage.calls == 0 || !covers(shortage.nic, nic) || !covers(shortage.peer, current_peer())) {
+    return 0;
+  }
+  --shortage.calls;
+  ++world().counts[WEFT_SIM_FAILED_CALLS];
+  return -shortage.error;
+}
+
 void configure(Endpoint& endpoint, const fi_info& info) {
   const Interface& interface = *endpoint.interface;
   const Settings& settings = world().settings;
-  endpoint.side.peer = chosen_peer.value_or(polled_peer);
+  endpoint.side.peer = current_peer();
   endpoint.side.nic = endpoint.domain->nic;
   endpoint.dead = world().dead_peers.contains(endpoint.side.peer);
   endpoint.caps = info.caps;
+  endpoint.traffic_class = info.tx_attr->tclass;
   endpoint.default_tx_flags = info.tx_attr->op_flags;
   endpoint.default_rx_flags = info.rx_attr->op_flags;
   endpoint.tx_depth = std::min({info.tx_attr->size, interface.tx_depth, settings.tx_depth});
@@ -218,6 +233,7 @@ int open_endpoint(fid_domain* handle, fi_info* info, fid_ep** result, void* cont
   if (const int error = world().enter(WEFT_SIM_ENDPOINT)) return error;
   auto& domain = *static_cast<Domain*>(handle);
   if (find_nic(*domain.profile, info->domain_attr->name) != domain.nic) return -FI_EINVAL;
+  if (const int error = suffer_shortage(domain.nic)) return error;
   auto* endpoint = new Endpoint{};
   endpoint->fid = {FI_CLASS_EP, context, &fid_ops};
   endpoint->ops = option_ops();

@@ -35,8 +35,7 @@ struct Ticket {
 
   bool is_detained(WeftSimStage stage) const {
     const auto& detention = world().detention;
-    return detention && detention->stage == stage && detention->endpoint == endpoint &&
-           detention->operation == number;
+    return detention && detention->holds(stage, endpoint, number);
   }
 };
 
@@ -215,7 +214,20 @@ void take_reply(const Packet& packet) {
   finish(ticket, *operation, packet.error, packet.receipt);
 }
 
+void count_post(Endpoint& endpoint, const Post& post) {
+  WeftSimActivity& activity = endpoint.activity;
+  activity.receives += (post.flags & FI_RECV) != 0;
+  activity.sends += (post.flags & FI_SEND) != 0;
+  activity.reads += (post.flags & FI_READ) != 0;
+  endpoint.has_receives |= (post.flags & FI_RECV) != 0;
+  if (!(post.flags & FI_WRITE)) return;
+  ++activity.writes;
+  activity.writes_with_data += (post.flags & FI_REMOTE_CQ_DATA) != 0;
+  activity.written_bytes += post.bytes();
+}
+
 void accept(Endpoint& endpoint, Operation operation) {
+  count_post(endpoint, operation);
   const bool receive = operation.flags & FI_RECV;
   if (operation.flags & FI_INJECT) {
     operation.injected.resize(operation.bytes());
@@ -234,7 +246,8 @@ void accept(Endpoint& endpoint, Operation operation) {
   ++(receive ? endpoint.rx_used : endpoint.tx_used);
   const uint64_t number = ++endpoint.last_operation;
   auto& detention = world().detention;
-  if (detention && detention->endpoint == 0 && operation.flags & FI_WRITE) {
+  if (detention && detention->endpoint == 0 && operation.flags & FI_WRITE &&
+      (detention->stage != WEFT_SIM_REPORT || operation.flags & FI_REMOTE_CQ_DATA)) {
     detention = {detention->stage, endpoint.side.address, number};
   }
   endpoint.operations.emplace(number, std::move(operation));

@@ -190,6 +190,7 @@ struct Endpoint : fid_ep {
   size_t tx_depth;
   size_t rx_depth;
   size_t max_send_bytes;
+  uint32_t traffic_class;
   uint16_t send_delay;  // nonzero if sends keep their order
   bool may_consume_receives;
   bool consumes_receives;
@@ -221,6 +222,8 @@ struct Endpoint : fid_ep {
   Arrivals arrivals;
   size_t overflow_bytes = 0;        // of unexpected messages since the last CQ read
   unsigned flow_control_reads = 0;  // until it has recovered
+  bool has_receives = false;        // or has had
+  WeftSimActivity activity{};
 
   NullState* null = nullptr;
 };

@@ -37,6 +37,27 @@ bool initiator_gave_up(const Packet& packet) {
   return operation == initiator->operations.end() || operation->second.state == Operation::finished;
 }
 
+// A target's completion on its way to the CQ. The initiator may have its own already.
+struct Report {
+  Address endpoint;
+  uint64_t receive;
+  Completion completion;
+  Address initiator;
+  uint64_t operation;
+
+  void operator()() const {
+    Endpoint* target = world().find_endpoint(endpoint);
+    world().counts[WEFT_SIM_LOST_COMPLETIONS] += !target;
+    if (!target) return;
+    const auto& detention = world().detention;
+    if (detention && detention->holds(WEFT_SIM_REPORT, initiator, operation)) {
+      return world().hold(0, *this);
+    }
+    if (receive != 0) return complete(*target, receive, completion);
+    add_completion(*target, *target->rx_cq, completion);
+  }
+};
+
 // Queues the target's completion, for one of its receives or, with 0, for none.
 void report(const Endpoint& endpoint, uint64_t receive, const Packet& packet,
             Completion completion) {
@@ -46,12 +67,9 @@ void report(const Endpoint& endpoint, uint64_t receive, const Packet& packet,
     completion.entry.flags |= FI_REMOTE_CQ_DATA;
     completion.entry.data = packet.data;
   }
-  world().later([address = endpoint.side.address, receive, completion] {
-    Endpoint* target = world().find_endpoint(address);
-    if (!target) return;
-    if (receive != 0) return complete(*target, receive, completion);
-    add_completion(*target, *target->rx_cq, completion);
-  });
+  const Report pending{endpoint.side.address, receive, completion, packet.from.address,
+                       packet.operation};
+  world().later(pending);
 }
 
 void report_write(const Endpoint& endpoint, uint64_t receive, const Packet& packet) {

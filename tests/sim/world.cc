@@ -8,6 +8,7 @@
 #include <ctime>
 #include <utility>
 
+#include "tests/sim/objects.h"
 #include "weft/base/text.h"
 
 namespace weft::sim {
@@ -95,6 +96,7 @@ void World::reseed(uint64_t seed) {
   // What the last run left in the fabric must not draw from this one's numbers.
   faults_.clear();
   detention.reset();
+  shortage = {};
   frozen_peers.clear();
   dead_peers.clear();
   released.clear();
@@ -110,7 +112,9 @@ void World::reseed(uint64_t seed) {
   for (Nic& nic : nics) {
     nic.bytes_sent = 0;
     nic.busy_until_ns.clear();
+    nic.of_closed_endpoints.clear();
   }
+  for (const auto& [address, endpoint] : endpoints) endpoint->activity = {};
   trace_hash = 0;
   operations_ = 0;
   endpoints_before_seed_ = last_endpoint;

@@ -66,7 +66,30 @@ struct Detention {
   WeftSimStage stage;
   Address endpoint = 0;  // until it is posted
   uint64_t operation = 0;
+
+  bool holds(WeftSimStage at, Address initiator, uint64_t number) const {
+    return stage == at && endpoint == initiator && operation == number;
+  }
 };
+
+// Calls of fi_endpoint that are to fail.
+struct Shortage {
+  int nic = 0;
+  int peer = 0;
+  unsigned calls = 0;
+  int error = 0;
+};
+
+inline WeftSimActivity& operator+=(WeftSimActivity& sum, const WeftSimActivity& more) {
+  using Activity = WeftSimActivity;
+  for (const auto field :
+       {&Activity::opened, &Activity::closed, &Activity::closed_with_receives, &Activity::receives,
+        &Activity::sends, &Activity::reads, &Activity::writes, &Activity::writes_with_data,
+        &Activity::written_bytes}) {
+    sum.*field += more.*field;
+  }
+  return sum;
+}
 
 struct Breach {
   int rule;
@@ -107,6 +130,7 @@ struct Nic {
   uint64_t bytes_sent = 0;
   std::map<int, uint64_t> busy_until_ns;  // by peer
   std::deque<Unflushed> unflushed;
+  std::map<int, WeftSimActivity> of_closed_endpoints;  // by peer
 };
 
 struct CallBook {
@@ -171,6 +195,7 @@ class World {
 
   uint64_t fault_epoch = 0;
   std::optional<Detention> detention;
+  Shortage shortage;
   std::set<int> frozen_peers;
   std::set<int> dead_peers;
   std::map<uintptr_t, uintptr_t> released;  // start to end, disjoint
@@ -205,5 +230,6 @@ struct Locked {
 // The calling thread's peer label: the one it set, or else that of the CQ it last read.
 inline thread_local std::optional<int> chosen_peer;
 inline thread_local int polled_peer = 0;
+inline int current_peer() { return chosen_peer.value_or(polled_peer); }
 
 }  // namespace weft::sim

@@ -322,6 +322,83 @@ TEST_CASE("a rail fails loudly or silently, and comes back", "[efa]") {
   CHECK(to.count('x') == 8);
 }
 
+TEST_CASE("a NIC's loopback fails alone", "[efa]") {
+  const WeftSimFault how = GENERATE(WEFT_SIM_ERRORS, WEFT_SIM_SILENT);
+  const Scenario scenario("p5");
+  Pair p;
+  const Memory mine = p.a.memory(8), theirs = p.b.memory(8);
+  weft_sim_kill_rail(0, 0, 0, how);
+  REQUIRE(p.a.read(p.a.memory(8), p.a.meet(p.a.name()), mine) == 0);
+  CHECK(p.a.outcome() == (how == WEFT_SIM_ERRORS ? FI_ECONNABORTED : -1));
+  REQUIRE(p.a.write(mine, p.to_b, theirs) == 0);
+  CHECK(p.a.outcome() == 0);
+  REQUIRE(p.b.read(p.b.memory(8), p.b.meet(p.b.name()), theirs) == 0);
+  CHECK(p.b.outcome() == 0);
+}
+
+TEST_CASE("one peer's NIC refuses so many endpoints", "[efa]") {
+  const Scenario scenario("p5");
+  weft_sim_fail_endpoints(1, 2, 2, FI_EIO);
+  CHECK_NOTHROW(Node({.nic = 0, .peer = 2}));
+  CHECK_NOTHROW(Node({.nic = 1, .peer = 0}));
+  for (int i = 0; i < 2; ++i) {
+    CHECK_THROWS_WITH(Node({.nic = 1, .peer = 2}),
+                      std::string("fi_endpoint: ") + fi_strerror(FI_EIO));
+  }
+  CHECK_NOTHROW(Node({.nic = 1, .peer = 2}));
+  CHECK(weft_sim_count(WEFT_SIM_FAILED_CALLS) == 2);
+}
+
+TEST_CASE("a close loses the completion of a write that its initiator saw succeed", "[efa]") {
+  const bool closes = GENERATE(false, true);
+  const Scenario scenario("p5", {{"CLOSE", "keep"}});
+  Pair p;
+  const Memory from = p.a.memory(8, 'x'), to = p.b.memory(8);
+  weft_sim_detain_write(WEFT_SIM_REPORT);
+  for (const uint64_t flags : {uint64_t{0}, uint64_t{FI_REMOTE_CQ_DATA}}) {
+    REQUIRE(p.a.write(from, p.to_b, to, FI_DELIVERY_COMPLETE | flags) == 0);
+    CHECK(p.a.outcome() == 0);
+  }
+  CHECK(to.count('x') == 8);
+  CHECK(p.b.outcome() == -1);
+  if (closes) p.b.close_endpoint();
+  weft_sim_let_go();
+  CHECK(p.b.outcome() == (closes ? -1 : 0));
+  CHECK(weft_sim_count(WEFT_SIM_LOST_COMPLETIONS) == (closes ? 1 : 0));
+}
+
+TEST_CASE("each endpoint's class and posts are counted, and outlast it", "[efa]") {
+  const Scenario scenario("p5");
+  Pair p({.traffic_class = FI_TC_LOW_LATENCY, .threading = FI_THREAD_COMPLETION});
+  CHECK(p.a.info->domain_attr->threading == FI_THREAD_COMPLETION);
+  const Node plain;
+  const Memory from = p.a.memory(8), to = p.b.memory(8);
+  REQUIRE(p.b.recv(to) == 0);
+  REQUIRE(p.a.send(from, p.to_b) == 0);
+  REQUIRE(p.a.write(from, p.to_b, to) == 0);
+  REQUIRE(p.a.write(from, p.to_b, to, FI_REMOTE_CQ_DATA) == 0);
+  weft_sim_settle();
+
+  WeftSimEndpoint listed[2];
+  REQUIRE(weft_sim_endpoints(0, 0, listed, 2) == 2);
+  CHECK(listed[0].traffic_class == FI_TC_LOW_LATENCY);
+  CHECK(listed[0].activity.written_bytes == 16);
+  CHECK(listed[1].traffic_class == FI_TC_UNSPEC);
+  CHECK(listed[1].number == listed[0].number + 2);
+
+  p.a.close_endpoint();
+  p.b.close_endpoint();
+  const auto fields = [](const WeftSimActivity& did) {
+    return std::vector{did.opened, did.closed, did.closed_with_receives, did.receives,
+                       did.sends,  did.writes, did.writes_with_data};
+  };
+  CHECK(fields(weft_sim_activity(0, 0)) == std::vector<uint64_t>{2, 1, 0, 0, 1, 2, 1});
+  CHECK(fields(weft_sim_activity(WEFT_SIM_ALL, 1)) == std::vector<uint64_t>{1, 1, 1, 1, 0, 0, 0});
+  CHECK(weft_sim_activity(1, WEFT_SIM_ALL).opened == 0);
+  weft_sim_reseed(2);
+  CHECK(weft_sim_activity(WEFT_SIM_ALL, WEFT_SIM_ALL).opened == 0);
+}
+
 TEST_CASE("only closing the target stops a late write", "[efa]") {
   const bool fence = GENERATE(false, true);
   Scenario scenario("p5");

@@ -109,6 +109,8 @@ struct NodeOptions {
   size_t cq_size = 0;
   uint64_t bind_flags = 0;
   bool events = false;
+  uint32_t traffic_class = FI_TC_UNSPEC;
+  fi_threading threading = FI_THREAD_UNSPEC;
   std::function<void(fid_ep*)> before_enable = nullptr;
 };
 
@@ -229,6 +231,7 @@ class Node {
     hints->mode = options.mode;
     hints->tx_attr->msg_order = options.order;
     hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = options.threading;
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
                                   FI_MR_ENDPOINT | FI_MR_HMEM;
     const int found = fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints, &info);
@@ -236,6 +239,7 @@ class Node {
     must(found, "fi_getinfo");
     fi_info* chosen = info;
     for (int i = 0; i < options.nic; ++i) chosen = chosen->next;
+    chosen->tx_attr->tclass = options.traffic_class;
 
     fi_cq_attr cq_attr{};
     cq_attr.size = options.cq_size;
