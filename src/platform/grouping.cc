@@ -9,12 +9,12 @@
 #include <tuple>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 #include "weft/base/text.h"
 
 namespace weft::platform {
 namespace {
 
-constexpr size_t kMaxRails = 4;
 constexpr uint64_t kAssumedSpeedMbps = 10000;  // what NCCL assumes of a NIC that gives none
 
 using Rails = std::vector<size_t>;  // indexes into FabricSummary::nics
@@ -63,6 +63,13 @@ void alternate_card_positions(std::vector<const PciDevice*>& nics) {
   std::sort(nics.begin(), nics.end(), [&](auto* a, auto* b) { return turns[a] < turns[b]; });
 }
 
+Rails offered_at(const PciDevice& nic, const FabricSummary& fabric) {
+  Rails found;
+  for (size_t index = 0; index < fabric.nics.size(); ++index)
+    if (equal_ignoring_case(fabric.nics[index].pci_address, nic.address)) found.push_back(index);
+  return found;
+}
+
 // One group per GPU, holding those of its share of the NICs that the provider offers.
 std::vector<Rails> share_out(Neighbourhood neighbourhood, const FabricSummary& fabric) {
   auto& nics = neighbourhood.nics;
@@ -70,13 +77,9 @@ std::vector<Rails> share_out(Neighbourhood neighbourhood, const FabricSummary& f
   const size_t count = std::max(std::min(neighbourhood.gpus, nics.size()),
                                 (nics.size() + kMaxRails - 1) / kMaxRails);
   std::vector<Rails> groups(count);
-  for (size_t slot = 0; slot < nics.size(); ++slot) {
-    for (size_t index = 0; index < fabric.nics.size(); ++index) {
-      if (equal_ignoring_case(fabric.nics[index].pci_address, nics[slot]->address)) {
-        groups[slot * count / nics.size()].push_back(index);
-      }
-    }
-  }
+  for (size_t slot = 0; slot < nics.size(); ++slot)
+    for (const size_t index : offered_at(*nics[slot], fabric))
+      groups[slot * count / nics.size()].push_back(index);
   std::erase_if(groups, [](const Rails& group) { return group.empty(); });
   return groups;
 }
@@ -132,6 +135,19 @@ void keep_only_rail(size_t rail, std::vector<Rails>& devices) {
   for (Rails& rails : devices) rails = {rails[rail]};
 }
 
+// The next NIC of its neighbourhood that the provider offers, so that no NIC is the spare of two.
+std::optional<size_t> find_spare(const Machine& machine, const FabricSummary& fabric, size_t own) {
+  const PciDevice* pci = machine.find(fabric.nics[own].pci_address);
+  for (auto [nics, gpus] : find_neighbourhoods(machine)) {
+    const auto place = std::find(nics.begin(), nics.end(), pci);
+    if (place == nics.end() || gpus == 0) continue;
+    std::rotate(nics.begin(), place, nics.end());
+    for (size_t next = 1; next < nics.size(); ++next)
+      if (const Rails found = offered_at(*nics[next], fabric); !found.empty()) return found[0];
+  }
+  return {};
+}
+
 int summed_speed_mbps(const Machine& machine, const FabricSummary& fabric, const Rails& rails) {
   const uint64_t rated = fabric.provider == "efa" ? machine.instance().nic_speed_mbps : 0;
   uint64_t sum = 0;
@@ -166,6 +182,9 @@ std::vector<DevicePlan> group_nics(const Settings& settings, const Machine& mach
     const Nic& first = fabric.nics[rails.front()];
     DevicePlan device;
     device.rails = rails;
+    // Whoever names a rail means to try that NIC alone.
+    if (rails.size() == 1 && fabric.protocol == Protocol::rdma && settings.only_rail < 0)
+      device.spare = find_spare(machine, fabric, rails[0]);
     // NCCL merges devices that have one name.
     device.name = first.name;
     for (int copy = 2; !names.insert(device.name).second; ++copy) {

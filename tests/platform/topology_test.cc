@@ -71,7 +71,7 @@ TEST_CASE("each machine gives its devices, rails and properties") {
       {"p5e", p5, 100, 75, Protocol::rdma},
       {"p5en", "4f 51 | 50 52 | 61 60 | 62 63 | 71 73 | 72 74 | 83 82 | 84 85", 200, 35,
        Protocol::rdma},
-      {"p6-b200", "4f | 50 | 61 | 60 | 71 | 72 | 83 | 82", 400, 35, Protocol::rdma},
+      {"p6-b200", "4f | 50 | 60 | 61 | 71 | 72 | 84 | 85", 400, 35, Protocol::rdma},
       {"g5", "00", 100, 75, Protocol::sendrecv},
       {"slingshot", "01 | 41 | 81 | c1", 200, 0, Protocol::sendrecv},
       {"p5-one-gpu", "71 73 72 74", 100, 75, Protocol::rdma},
@@ -104,6 +104,36 @@ TEST_CASE("each machine gives its devices, rails and properties") {
       CHECK(rail_ids.insert(device.rail_id).second);
     }
   }
+}
+
+// The bus of each device's spare, or "-".
+std::string spares(const std::string& name, const Settings& settings = {}) {
+  const Machine machine = fixture(name);
+  FabricSummary fabric = healthy_fabric(machine, settings);
+  std::reverse(fabric.nics.begin(), fabric.nics.end());
+  std::string text;
+  for (const DevicePlan& device : group_nics(settings, machine, fabric))
+    text += " " + (device.spare ? fabric.nics.at(*device.spare).pci_address.substr(5, 2) : "-");
+  return text.substr(1);
+}
+
+TEST_CASE("a device of one rail has a spare under its GPU's switch") {
+  CHECK(spares("p6-b200") == "50 4f 61 60 72 71 85 84");
+  CHECK(layout("p5-one-gpu", with_rails(1)) == "71 | 73 | 72 | 74");
+  CHECK(spares("p5-one-gpu", with_rails(1)) == "72 74 73 71");
+  CHECK(spares("p5en-one-gpu", with_rails(1)) == "51 4f");
+}
+
+TEST_CASE("other devices have no spare") {
+  Settings sendrecv;
+  sendrecv.protocol = Protocol::sendrecv;
+  CHECK(spares("p6-b200", sendrecv) == "- - - - - - - -");
+  CHECK(spares("p6-b200", with_rails(0, 0)) == "- - - - - - - -");
+  CHECK(spares("p6-b200-one-gpu") == "-");
+  CHECK(spares("p5-one-gpu") == "-");
+  CHECK(spares("p5-far-nics", with_rails(1)) == "- - - -");
+  for (const DevicePlan& device : group_nics({}, fixture("p6-b200"), tcp_fabric({"a", "b"})))
+    CHECK_FALSE(device.spare);
 }
 
 TEST_CASE("hwloc and sysfs agree on every machine's PCI tree") {

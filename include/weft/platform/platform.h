@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,10 +40,12 @@ struct DevicePlan {
   int16_t rail_id = -1;
   int16_t plane_id = -1;
   std::vector<size_t> rails;  // 1 to 4 indexes into FabricSummary::nics; one may repeat
+  // For a device of one rail under the RDMA protocol: another NIC under its GPU's PCIe switch.
+  std::optional<size_t> spare{};
 };
 
-// Before the first call into libfabric: sets its defaults, and reports stale variables. Throws
-// for a variable that would make libfabric abort.
+// Before the first call into libfabric: reads the machine for all that follows, sets libfabric's
+// defaults, and reports stale variables. Throws for a variable that would make libfabric abort.
 void prepare_fabric(const Settings& settings);
 
 // Discovery failed for the reason given. Logs one line: a prominent warning where the machine has
