@@ -19,7 +19,7 @@ libweft_a_SOURCES += \
   include/weft/fabric/domain.h src/fabric/domain.cc \
   include/weft/fabric/handles.h src/fabric/handles.cc \
   include/weft/fabric/providers.h src/fabric/providers.cc \
-  include/weft/memory/accelerator.h src/memory/cuda.cc \
+  include/weft/memory/accelerator.h src/memory/accelerator.cc src/memory/cuda.cc \
   include/weft/memory/interval_tree.h src/memory/interval_tree.cc \
   include/weft/memory/rights.h src/memory/rights.cc \
   include/weft/transport/channel.h \

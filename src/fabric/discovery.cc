@@ -96,21 +96,23 @@ std::string why_no_device_reads(Probe& probe) {
   return "this EFA has no RDMA read";
 }
 
-// Stops the provider from calling CUDA, which can deadlock with NCCL's kernels. Returns what rules
-// out GPUDirect, if anything.
+// Stops the provider from calling the GPU's runtime, which can deadlock with NCCL's kernels.
+// Returns what rules out GPUDirect, if anything.
 std::string restrain_for_gpu(Probe& probe, ProviderTraits traits, bool has_hmem,
-                             const Settings& settings) {
-  const int cuda_calls = probe.set(option::kCudaApiPermitted, false);
+                             const GpuTraits& gpu, const Settings& settings) {
+  const int refusal = gpu.calls_option ? probe.set(*gpu.calls_option, false) : 0;
   if (std::string why = traits.efa ? why_no_device_reads(probe) : ""; !why.empty()) return why;
   if (!has_hmem)
-    return "libfabric offers no FI_HMEM: it needs to be built with CUDA, and the NIC's driver with "
-           "peer-memory or DMA-BUF support";
-  if (cuda_calls != 0 && cuda_calls != -FI_ENOPROTOOPT)
     return format(
-        "the provider cannot reach GPU memory without calling CUDA (%s): load the peer-memory "
+        "libfabric offers no FI_HMEM: it needs to be built with %s, and the NIC's driver with "
+        "peer-memory or DMA-BUF support",
+        gpu.runtime);
+  if (refusal != 0 && refusal != -FI_ENOPROTOOPT)
+    return format(
+        "the provider cannot reach GPU memory without calling %s (%s): load the peer-memory "
         "module, or on Slingshot install GDRCopy",
-        fi_strerror(-cuda_calls));
-  if (cuda_calls != 0 && traits.copies_with_cuda && !settings.disable_cuda_copy_check) {
+        gpu.runtime, fi_strerror(-refusal));
+  if (refusal != 0 && traits.copies_with_cuda && !settings.disable_cuda_copy_check) {
     std::string why =
         "this cxi provider copies short messages with cudaMemcpy, which can deadlock with NCCL: "
         "use "
@@ -133,7 +135,7 @@ void refuse_if_too_old(const std::string& provider, ProviderTraits traits) {
 
 // Also says whether writes are native.
 std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, bool has_hmem,
-                                   const Settings& settings, Wishes wishes) {
+                                   const Settings& settings, const Wishes& wishes) {
   Discovery found;
   found.nics = std::move(nics);
   const fi_info& info = *found.nics[0].info;
@@ -146,9 +148,9 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
   Probe probe(found.nics[0], capabilities);
   // Same-host traffic through shared memory defeats the flush, and crashes once a peer has closed.
   const bool through_nic = !traits.efa || probe.set(option::kSharedMemoryPermitted, false) == 0;
-  found.why_no_gpu_direct = "no GPU was found through libcuda.so.1";
+  found.why_no_gpu_direct = wishes.why_no_gpu;
   if (wishes.gpu) {
-    found.why_no_gpu_direct = restrain_for_gpu(probe, traits, has_hmem, settings);
+    found.why_no_gpu_direct = restrain_for_gpu(probe, traits, has_hmem, *wishes.gpu, settings);
     if (found.why_no_gpu_direct.empty() && !through_nic)
       found.why_no_gpu_direct =
           "this libfabric cannot turn EFA's shared-memory path off: use 1.22 or newer";
@@ -156,9 +158,9 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
     if (settings.disable_gdr) found.why_no_gpu_direct = "OFI_NCCL_DISABLE_GDR is set";
     capabilities.gpu_direct = found.why_no_gpu_direct.empty();
   }
-  capabilities.dmabuf = capabilities.gpu_direct && wishes.dmabuf && !settings.disable_dmabuf &&
-                        api_version() >= FI_VERSION(1, 20) && !traits.ignores_dmabuf &&
-                        kernel_has_dmabuf();
+  capabilities.dmabuf = capabilities.gpu_direct && wishes.gpu && wishes.gpu->dmabuf &&
+                        !settings.disable_dmabuf && api_version() >= FI_VERSION(1, 20) &&
+                        !traits.ignores_dmabuf && kernel_has_dmabuf();
   if (!traits.efa) return {std::move(found), true};
 
   // An abort cannot stop EFA's shared-memory path, and a message larger than its receive hangs it.
@@ -176,7 +178,7 @@ std::pair<Discovery, bool> examine(std::vector<Nic> nics, Protocol protocol, boo
 }
 
 std::optional<std::pair<Discovery, bool>> find(const std::string& provider, Protocol protocol,
-                                               const Settings& settings, Wishes wishes) {
+                                               const Settings& settings, const Wishes& wishes) {
   const bool want_hmem = wishes.gpu && !settings.disable_gdr && traits_of(provider).hardware;
   for (const bool hmem : {true, false}) {
     if (hmem && !want_hmem) continue;
@@ -187,7 +189,7 @@ std::optional<std::pair<Discovery, bool>> find(const std::string& provider, Prot
 }
 
 std::optional<Discovery> choose_protocol(const std::string& provider, const Settings& settings,
-                                         Wishes wishes) {
+                                         const Wishes& wishes) {
   const bool forced = settings.protocol != Protocol::automatic;
   std::string why = "OFI_NCCL_PROTOCOL asks for it";
   if (settings.protocol != Protocol::sendrecv) {
@@ -226,7 +228,7 @@ void warn_if_too_old_for_efa() {
 
 uint32_t api_version() { return std::min(kHeaderVersion, fi_version()); }
 
-Discovery discover(const Settings& settings, Wishes wishes) {
+Discovery discover(const Settings& settings, const Wishes& wishes) {
   for (const std::string& provider : candidate_providers(wishes)) {
     auto found = choose_protocol(provider, settings, wishes);
     if (!found) continue;

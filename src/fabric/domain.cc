@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -123,10 +124,8 @@ Owned<fid_mr> Domain::register_memory(const Span& span, uint64_t access, fid_ep*
   attributes.mr_iov = by_descriptor ? reinterpret_cast<const iovec*>(&dmabuf) : &range;
   attributes.iov_count = 1;
   attributes.access = access;
-  if (span.gpu >= 0) {
-    attributes.iface = FI_HMEM_CUDA;
-    attributes.device.cuda = span.gpu;
-  }
+  attributes.iface = span.kind.interface;
+  std::memcpy(&attributes.device, &span.kind.device, sizeof(int));  // a union of ints
 
   const uint64_t flags = by_descriptor ? kRegisterDmaBuf : 0;
   auto region = open_region(attributes, flags);

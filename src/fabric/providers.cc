@@ -147,7 +147,7 @@ ProviderTraits traits_of(std::string_view name) {
   return {};
 }
 
-std::vector<std::string> candidate_providers(Wishes wishes) {
+std::vector<std::string> candidate_providers(const Wishes& wishes) {
   std::vector<std::string> candidates;
   for (const ProviderTraits& traits : kProviders)
     if (traits.hardware) candidates.emplace_back(traits.name);

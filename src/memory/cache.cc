@@ -71,7 +71,7 @@ Handle* Cache::acquire(const Registration& request, Use use) {
   auto handle = std::make_unique<Handle>();
   handle->first_byte = request.data;
   handle->use = use;
-  handle->cuda = request.cuda;
+  handle->label = request.label;
   handle->scope = request.scope;
   if (request.size == 0) return handle.release();
 
@@ -86,14 +86,15 @@ Handle* Cache::acquire(const Registration& request, Use use) {
                 format("cannot register %zu bytes at %p.", request.size, request.data));
 
   std::vector<uint64_t> mappings;
-  if (enabled_ && request.cuda) mappings = accelerator_->mappings_of(begin, end);
-  const bool may_hit = enabled_ && !(request.cuda && mappings.empty());
+  const bool on_host = request.label == Label::host;
+  if (enabled_ && !on_host) mappings = accelerator_->mappings_of(begin, end);
+  const bool may_hit = enabled_ && (on_host || !mappings.empty());
 
   std::unique_lock lock(mutex_);
   Pages* hit = nullptr;
   const auto look_in = [&](Scope& scope, Use held) {
     if (may_hit && !hit)
-      hit = scope.index(request.cuda, held).find_current(handle->begin, begin, end, mappings);
+      hit = scope.index(request.label, held).find_current(handle->begin, begin, end, mappings);
   };
   if (const auto own = scopes_.find(request.scope); own != scopes_.end()) look_in(own->second, use);
   if (hit && hit->begin == handle->begin && hit->end == handle->end) {
@@ -115,7 +116,7 @@ Handle* Cache::acquire(const Registration& request, Use use) {
     pages->end = handle->end;
     pages->mappings = std::move(mappings);
     Scope& scope = scopes_[request.scope];
-    scope.index(request.cuda, use).insert(*pages);
+    scope.index(request.label, use).insert(*pages);
     ++scope.pages;
     handle->pages = pages.release();
   }
@@ -131,11 +132,11 @@ std::shared_ptr<const Region> Cache::register_anew(const Registration& request,
                     .size = handle.end - handle.begin,
                     .dmabuf_fd = request.dmabuf_fd,
                     .dmabuf_offset = request.dmabuf_offset};
-  if (!request.cuda) return registrar_.add(span, handle.use);
+  if (request.label == Label::host) return registrar_.add(span, handle.use);
   std::shared_ptr<const Region> region;
   accelerator_->outside_capture([&] {
-    span.gpu = accelerator_->device_of(request.data);  // NCCL labels all user buffers as CUDA
-    region = registrar_.add(span, handle.use);
+    span.kind = accelerator_->kind_of(request.data);
+    region = registrar_.add(span, handle.use, accelerator_);
   });
   return region;
 }
@@ -147,7 +148,7 @@ void Cache::release(Handle* handle) {
   const std::lock_guard lock(mutex_);
   if (--handle->pages->handles != 0) return;
   Scope& scope = scopes_.at(handle->scope);
-  scope.index(handle->cuda, handle->use).erase(*handle->pages);
+  scope.index(handle->label, handle->use).erase(*handle->pages);
   if (--scope.pages == 0) scopes_.erase(handle->scope);
   unused.reset(handle->pages);
 }

@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <rdma/fi_errno.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -41,20 +42,21 @@ static_assert(kDmaBufSupported == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
 
 class Cuda final : public Accelerator {
  public:
-  // The library stays loaded: unloading a driver is never safe.
-  bool load() {
-    library_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  explicit Cuda(void* library) : library_(library) {}
+
+  bool start() {
     int (*init)(unsigned) = nullptr;
     int (*count_devices)(int*) = nullptr;
     int devices = 0;
-    return library_ && bind(init, "cuInit") && bind(count_devices, "cuDeviceGetCount") &&
+    return bind(init, "cuInit") && bind(count_devices, "cuDeviceGetCount") &&
            bind(get_attribute_, "cuPointerGetAttribute") &&
            bind(exchange_capture_mode_, "cuThreadExchangeStreamCaptureMode") && init(0) == 0 &&
            count_devices(&devices) == 0 && devices > 0;
   }
 
-  int device_of(const void* address) const override {
-    return attribute(address, kMemoryType) == kHostMemory ? -1 : attribute(address, kDeviceOrdinal);
+  Kind kind_of(const void* address) const override {
+    if (attribute(address, kMemoryType) == kHostMemory) return {};
+    return {FI_HMEM_CUDA, attribute(address, kDeviceOrdinal)};
   }
 
   // Each segment of a range of virtual memory is a buffer of its own, and can be replaced alone.
@@ -74,11 +76,19 @@ class Cuda final : public Accelerator {
     return ids;
   }
 
-  bool exports_dmabuf() const override {
+  fabric::GpuTraits traits() const override {
     int (*device_attribute)(int*, int, int) = nullptr;
     int supported = 0;
-    return bind(device_attribute, "cuDeviceGetAttribute") &&
-           device_attribute(&supported, kDmaBufSupported, 0) == 0 && supported != 0;
+    return {.runtime = "CUDA",
+            .calls_option = fabric::option::kCudaApiPermitted,
+            .dmabuf = bind(device_attribute, "cuDeviceGetAttribute") &&
+                      device_attribute(&supported, kDmaBufSupported, 0) == 0 && supported != 0};
+  }
+
+  std::string remedies(const fabric::Span& span, int error) const override {
+    std::string text = span.dmabuf_fd < 0 ? " The module is nvidia_peermem or efa_nv_peermem." : "";
+    if (error == FI_ENOMEM) text += " The GPU's BAR1 window may also be full: see nvidia-smi -q.";
+    return text;
   }
 
   void outside_capture(const std::function<void()>& work) const override {
@@ -111,17 +121,18 @@ class Cuda final : public Accelerator {
     return value;
   }
 
-  void* library_ = nullptr;
+  void* const library_;
   int (*get_attribute_)(void*, int, unsigned long long) = nullptr;
   int (*exchange_capture_mode_)(int*) = nullptr;
 };
 
+std::unique_ptr<Accelerator> open_cuda(void* library) {
+  auto cuda = std::make_unique<Cuda>(library);
+  return cuda->start() ? std::move(cuda) : nullptr;
+}
+
 }  // namespace
 
-std::unique_ptr<Accelerator> open_cuda() {
-  auto cuda = std::make_unique<Cuda>();
-  if (!cuda->load()) return nullptr;
-  return cuda;
-}
+extern const Driver kCuda{"libcuda.so.1", open_cuda};
 
 }  // namespace weft::memory

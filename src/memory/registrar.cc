@@ -8,21 +8,18 @@
 namespace weft::memory {
 namespace {
 
-std::string explain_gpu_failure(const fabric::Span& span, int error, bool dmabuf_offered) {
-  std::string text = format("It was %zu bytes of GPU memory, ", span.size);
-  if (span.dmabuf_fd >= 0)
-    text +=
-        "given as a DMA-BUF. OFI_NCCL_DISABLE_DMABUF=1 registers by address instead, which needs "
-        "the peer-memory module.";
-  else
-    text += format(
-        "given by address, which needs the peer-memory module (nvidia_peermem or efa_nv_peermem) "
-        "on "
-        "the host. %s",
-        dmabuf_offered ? "DMA-BUF does not: check that NCCL_DMABUF_ENABLE is not 0."
-                       : "DMA-BUF does not, but is off here: see weft doctor.");
-  if (error == FI_ENOMEM) text += " The GPU's BAR1 window may also be full: see nvidia-smi -q.";
-  return text + " OFI_NCCL_DISABLE_GDR=1 does without GPUDirect.";
+std::string explain_gpu_failure(const fabric::Span& span, bool dmabuf_offered,
+                                const std::string& remedies) {
+  const char* how = span.dmabuf_fd >= 0 ? "as a DMA-BUF. OFI_NCCL_DISABLE_DMABUF=1 registers by "
+                                          "address instead, which needs the peer-memory module."
+                    : dmabuf_offered
+                        ? "by address, which needs the peer-memory module on the host. DMA-BUF "
+                          "does not: check that NCCL_DMABUF_ENABLE is not 0."
+                        : "by address, which needs the peer-memory module on the host. DMA-BUF "
+                          "does not, but is off here: see weft doctor.";
+  return format(
+      "It was %zu bytes of GPU memory, given %s%s OFI_NCCL_DISABLE_GDR=1 does without GPUDirect.",
+      span.size, how, remedies.c_str());
 }
 
 std::string explain_host_failure(const fabric::Span& span, int error) {
@@ -37,14 +34,14 @@ std::string explain_host_failure(const fabric::Span& span, int error) {
 
 // The earlier rails' registrations are still open here, and count as pinned.
 fabric::Owned<fid_mr> register_on(fabric::Domain& rail, const fabric::Span& span, uint64_t rights,
-                                  fid_ep* endpoint) try {
+                                  fid_ep* endpoint, const Accelerator* owner) try {
   return rail.register_memory(span, rights, endpoint);
 } catch (const fabric::CallError& error) {
-  throw fabric::CallError(
-      error.code(),
-      error.what() + (" " + (span.gpu >= 0 ? explain_gpu_failure(span, error.code(),
-                                                                 rail.capabilities().dmabuf)
-                                           : explain_host_failure(span, error.code()))));
+  const std::string why = span.kind.on_host()
+                              ? explain_host_failure(span, error.code())
+                              : explain_gpu_failure(span, rail.capabilities().dmabuf,
+                                                    owner->remedies(span, error.code()));
+  throw fabric::CallError(error.code(), error.what() + (" " + why));
 }
 
 }  // namespace
@@ -52,7 +49,8 @@ fabric::Owned<fid_mr> register_on(fabric::Domain& rail, const fabric::Span& span
 Registrar::Registrar(std::vector<fabric::Domain*> rails, fid_ep* endpoint)
     : rails_(std::move(rails)), endpoint_(endpoint) {}
 
-std::shared_ptr<const Region> Registrar::add(const fabric::Span& span, Use use) {
+std::shared_ptr<const Region> Registrar::add(const fabric::Span& span, Use use,
+                                             const Accelerator* owner) {
   const std::shared_ptr<Region> region(new Region, [this](Region* dying) {
     std::unique_lock lock(mutex_, std::defer_lock);
     if (endpoint_) {
@@ -72,11 +70,11 @@ std::shared_ptr<const Region> Registrar::add(const fabric::Span& span, Use use) 
 
   const fabric::Capabilities& capabilities = rails_[0]->capabilities();
   region->origin = capabilities.virtual_addresses ? 0 : span.address;
-  region->on_gpu = span.gpu >= 0;
+  region->on_gpu = !span.kind.on_host();
   const uint64_t rights = rights_for(use, capabilities.protocol, region->on_gpu);
   for (size_t rail = 0; rail < rails_.size(); ++rail) {
     auto& registration = region->registrations[rail];
-    registration = register_on(*rails_[rail], span, rights, endpoint_);
+    registration = register_on(*rails_[rail], span, rights, endpoint_, owner);
     region->descriptors[rail] = fi_mr_desc(registration.get());
     if (!(rights & (FI_REMOTE_READ | FI_REMOTE_WRITE))) continue;  // then it may have no key
     region->wire_keys[rail] = region->keys[rail] = fi_mr_key(registration.get());

@@ -206,9 +206,9 @@ Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t off
         required(mhandle, "memory handle pointer") = nullptr;
         if (type != kHostMemory && type != kCudaMemory)
           throw Error(Status::invalid_argument, format("cannot register memory of type %d.", type));
-        *mhandle =
-            transport::register_memory(required(static_cast<Comm*>(comm), "comm"),
-                                       {data, size, type == kCudaMemory, fd, fd < 0 ? 0 : offset});
+        const auto label = type == kHostMemory ? memory::Label::host : memory::Label::accelerator;
+        *mhandle = transport::register_memory(required(static_cast<Comm*>(comm), "comm"),
+                                              {data, size, label, fd, fd < 0 ? 0 : offset});
       },
       false);
 }

@@ -69,13 +69,13 @@ Comm::~Comm() {
 }
 
 void Comm::add_handle(memory::Handle& handle, size_t bytes) {
-  using Kind = memory::Handle::Kind;
-  if (handle.cuda && bytes != 0 && use() == memory::Use::receive && !habits_.reads_sizes &&
-      !worker_.settings().disable_short_receive_check) {
+  using Role = memory::Handle::Role;
+  if (handle.label != memory::Label::host && bytes != 0 && use() == memory::Use::receive &&
+      !habits_.reads_sizes && !worker_.settings().disable_short_receive_check) {
     const auto& mappings = handle.pages->mappings;
     const bool staging = staging_.add(reinterpret_cast<uintptr_t>(handle.first_byte), bytes,
                                       mappings.empty() ? 0 : mappings.front());
-    handle.kind = staging ? Kind::staging : Kind::users;
+    handle.role = staging ? Role::staging : Role::users;
     users_handles_ += !staging;
   }
   handle.owner = this;
@@ -84,8 +84,8 @@ void Comm::add_handle(memory::Handle& handle, size_t bytes) {
 }
 
 void Comm::remove_handle(memory::Handle& handle) {
-  if (handle.kind == memory::Handle::Kind::staging) staging_.remove();
-  if (handle.kind == memory::Handle::Kind::users) --users_handles_;
+  if (handle.role == memory::Handle::Role::staging) staging_.remove();
+  if (handle.role == memory::Handle::Role::users) --users_handles_;
   memory::Handle* const previous = handle.previous_of_owner;
   (previous ? previous->next_of_owner : handles_) = handle.next_of_owner;
   if (handle.next_of_owner) handle.next_of_owner->previous_of_owner = previous;

@@ -17,7 +17,7 @@ void abort_worker(Worker& worker) {
 
 memory::Handle* register_memory(Comm& comm, memory::Registration request) {
   Worker& worker = comm.worker();
-  if (request.cuda && !worker.capabilities().gpu_direct)
+  if (request.label != memory::Label::host && !worker.capabilities().gpu_direct)
     throw Error(Status::invalid_usage, "cannot register GPU memory: " +
                                            worker.configuration().fabric.why_no_gpu_direct + ".");
   if (request.dmabuf_fd >= 0 && !worker.capabilities().dmabuf)

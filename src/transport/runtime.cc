@@ -66,11 +66,10 @@ Runtime::Runtime(Settings settings, bool tcp_allowed) {
   made.host = host_name();
   platform::prepare_fabric(made.settings);
   log_libfabric();
-  made.accelerator = memory::open_cuda();
+  made.accelerator = memory::open_accelerator();
   const auto discover = [&] {
     made.fabric =
-        fabric::discover(made.settings, {made.accelerator != nullptr, tcp_allowed,
-                                         made.accelerator && made.accelerator->exports_dmabuf()});
+        fabric::discover(made.settings, memory::wishes_for(made.accelerator.get(), tcp_allowed));
   };
   if (made.accelerator)
     made.accelerator->outside_capture(discover);

@@ -28,8 +28,8 @@ constexpr size_t kMostSteps = 200;
 alignas(65536) char application_memory[1 << 20];
 
 struct Gpu final : memory::Accelerator {
-  bool exports_dmabuf() const override { return false; }
-  int device_of(const void* /*address*/) const override { return 0; }
+  fabric::GpuTraits traits() const override { return {}; }
+  memory::Kind kind_of(const void* /*address*/) const override { return {FI_HMEM_CUDA, 0}; }
   std::vector<uint64_t> mappings_of(uintptr_t /*begin*/, uintptr_t /*end*/) const override {
     return {1};
   }
@@ -162,8 +162,10 @@ void Run::connect(size_t side) try {
   const auto adopt = [&](End& end, transport::Comm* comm, Status status) {
     end.closed = status != Status::ok;
     if (!(end.comm = comm)) return;
-    end.handle = transport::register_memory(*comm, {application_memory, sizeof application_memory,
-                                                    configuration_.capabilities().gpu_direct});
+    const auto label =
+        configuration_.capabilities().gpu_direct ? memory::Label::accelerator : memory::Label::host;
+    end.handle =
+        transport::register_memory(*comm, {application_memory, sizeof application_memory, label});
   };
   if (!connection.listener)
     connection.listener = contexts_[side % 2]->listen(*device_, connection.handle.data());

@@ -1,6 +1,7 @@
 // Chooses the provider and the protocol.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,16 +27,22 @@ struct Discovery {
   std::string why_no_gpu_direct;  // cause and remedy
 };
 
+struct GpuTraits {
+  const char* runtime = "";         // that libfabric must have been built with
+  std::optional<int> calls_option;  // the endpoint option that permits the provider to call it
+  bool dmabuf = false;              // its driver can export one
+};
+
 struct Wishes {
-  bool gpu = false;          // an accelerator is in use
+  std::optional<GpuTraits> gpu{};  // of the accelerator in use
+  std::string why_no_gpu{};
   bool tcp_allowed = false;  // even if FI_PROVIDER does not name it
-  bool dmabuf = false;       // the GPU's driver can export one
 };
 
 // The newest API version that both the headers and the library have.
 uint32_t api_version();
 
 // Throws if no provider is usable.
-Discovery discover(const Settings& settings, Wishes wishes = {});
+Discovery discover(const Settings& settings, const Wishes& wishes = {});
 
 }  // namespace weft::fabric

@@ -9,11 +9,19 @@
 
 namespace weft::fabric {
 
+// Whose memory it is.
+struct MemoryKind {
+  bool on_host() const { return interface == FI_HMEM_SYSTEM; }
+
+  fi_hmem_iface interface = FI_HMEM_SYSTEM;
+  int device = 0;
+};
+
 // Memory to register.
 struct Span {
   uintptr_t address = 0;
   size_t size = 0;
-  int gpu = -1;        // the CUDA device, or -1 for host memory
+  MemoryKind kind{};
   int dmabuf_fd = -1;  // if set, `address` is byte `dmabuf_offset` of this descriptor
   uint64_t dmabuf_offset = 0;
 };

@@ -28,7 +28,7 @@ struct ProviderTraits {
 ProviderTraits traits_of(std::string_view name);
 
 // The providers that may be used, best first.
-std::vector<std::string> candidate_providers(Wishes wishes);
+std::vector<std::string> candidate_providers(const Wishes& wishes);
 
 // The provider's NICs that can carry the protocol, or none.
 std::vector<Nic> list_nics(const std::string& provider, Protocol protocol, bool gpu,

@@ -1,33 +1,50 @@
-// The few things that the plugin asks of a GPU's driver. None is on the data path.
+// The few things that the plugin asks of an accelerator's driver. None is on the data path.
+// A new one is a file like cuda.cc, and an entry in accelerator.cc.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "weft/fabric/domain.h"
+
 namespace weft::memory {
+
+using Kind = fabric::MemoryKind;
 
 // Any thread may call it.
 class Accelerator {
  public:
   virtual ~Accelerator() = default;
 
-  // The GPU that holds `address`, or -1 for host memory that the driver knows. Otherwise throws.
-  virtual int device_of(const void* address) const = 0;
+  virtual fabric::GpuTraits traits() const = 0;
+
+  // The host's kind for host memory that the driver knows. Throws if it does not know `address`.
+  virtual Kind kind_of(const void* address) const = 0;
 
   // A number for each mapping that the range touches, sorted. Whatever is later mapped at the same
   // address has another. Empty if the driver cannot tell.
-  virtual std::vector<uint64_t> mappings_of(uintptr_t begin, uintptr_t end) const = 0;
-
-  virtual bool exports_dmabuf() const = 0;
+  virtual std::vector<uint64_t> mappings_of(uintptr_t /*begin*/, uintptr_t /*end*/) const {
+    return {};
+  }
 
   // Runs work in which libfabric may call the driver, without harming another thread's graph
   // capture.
-  virtual void outside_capture(const std::function<void()>& work) const = 0;
+  virtual void outside_capture(const std::function<void()>& work) const { work(); }
+
+  // What to try after a NIC has refused its memory: sentences, each after a space.
+  virtual std::string remedies(const fabric::Span& /*span*/, int /*error*/) const { return {}; }
 };
 
-// Null on a machine without the driver or without a GPU.
-std::unique_ptr<Accelerator> open_cuda();
+struct Driver {
+  const char* library;
+  std::unique_ptr<Accelerator> (*open)(void* library);  // null if it finds no device
+};
+
+// Of the first driver that finds a device, or null.
+std::unique_ptr<Accelerator> open_accelerator();
+fabric::Wishes wishes_for(const Accelerator* accelerator, bool tcp_allowed);
 
 }  // namespace weft::memory

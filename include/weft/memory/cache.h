@@ -13,11 +13,15 @@
 
 namespace weft::memory {
 
+// What NCCL calls memory. It names no vendor, and calls every user's buffer an accelerator's, so
+// only the Accelerator knows the Kind.
+enum class Label : uint8_t { host, accelerator };
+
 // What NCCL asks to register.
 struct Registration {
   void* data = nullptr;
   size_t size = 0;
-  bool cuda = false;
+  Label label = Label::host;
   int dmabuf_fd = -1;
   uint64_t dmabuf_offset = 0;
   uint64_t scope = 0;  // its worker
@@ -26,12 +30,12 @@ struct Registration {
 // Pages that some live handles keep mapped.
 struct Pages : Interval {
   std::shared_ptr<const Region> region;
-  std::vector<uint64_t> mappings;  // of CUDA memory, as they were when it was registered
+  std::vector<uint64_t> mappings;  // of GPU memory, as they were when it was registered
   size_t handles = 0;
   bool indexed = false;
 };
 
-// The pages of one memory type and use. NCCL registers a buffer again for each channel and peer,
+// The pages of one label and use. NCCL registers a buffer again for each channel and peer,
 // so a table by first address spares most look-ups the tree's cache misses.
 class PageIndex {
  public:
@@ -63,19 +67,19 @@ struct Handle {
   const Region* region = nullptr;  // null if the range is empty
   void* first_byte = nullptr;
   Use use = Use::send;
-  bool cuda = false;
+  Label label = Label::host;
   Pages* pages = nullptr;
   uint64_t scope = 0;
 
   // For the comm that it was registered on.
   void* owner = nullptr;
-  enum class Kind : uint8_t { other, staging, users } kind = Kind::other;
+  enum class Role : uint8_t { other, staging, users } role = Role::other;
   Handle* previous_of_owner = nullptr;
   Handle* next_of_owner = nullptr;
   mutable std::atomic<bool> used_elsewhere{false};
 };
 
-// A request hits if it lies within the pages of a live handle with its memory type and rights. The
+// A request hits if it lies within the pages of a live handle with its label and rights. The
 // rest of that handle's region does not count, since it may have been unmapped. GPU memory can be
 // replaced even under a live handle, so it hits only if the driver vouches that it was not. A
 // region closes with its last handle. Any thread may call it.
@@ -99,7 +103,7 @@ class Cache {
 
  private:
   struct Scope {
-    PageIndex& index(bool cuda, Use use) { return indexes[cuda][static_cast<int>(use) - 1]; }
+    PageIndex& index(Label label, Use use) { return indexes[int(label)][int(use) - 1]; }
 
     PageIndex indexes[2][3];
     size_t pages = 0;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "weft/base/limits.h"
-#include "weft/fabric/domain.h"
+#include "weft/memory/accelerator.h"
 #include "weft/memory/rights.h"
 
 namespace weft::memory {
@@ -33,8 +33,9 @@ class Registrar {
   // Where regions bind to an endpoint, there is one rail and `endpoint` is its endpoint.
   Registrar(std::vector<fabric::Domain*> rails, fid_ep* endpoint);
 
-  // Registers on every rail, or on none.
-  std::shared_ptr<const Region> add(const fabric::Span& span, Use use);
+  // Registers on every rail, or on none. `owner` is needed unless the span is the host's.
+  std::shared_ptr<const Region> add(const fabric::Span& span, Use use,
+                                    const Accelerator* owner = nullptr);
 
   // Closes every registration, as the endpoint they are bound to needs before it can close. The
   // regions stay valid to release.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "weft/base/limits.h"
 #include "weft/stats/records.h"
 
 namespace weft::stats {
@@ -15,7 +16,6 @@ constexpr char kSegmentName[] = "weft-stats";
 constexpr uint64_t kSegmentMagic = 0x5441545354464557;  // "WEFTSTAT"
 constexpr uint32_t kLayoutVersion = 1;
 
-constexpr size_t kMaxRails = 4;
 constexpr size_t kMaxPeers = 65536;
 constexpr size_t kMaxWaits = 65536;
 

@@ -291,7 +291,7 @@ class Receiver : public Comm {
   }
   // Fails the comm if that is too little for a user's buffer.
   void check_filled(const memory::Handle& handle, uint32_t bytes, uint32_t room) {
-    if (bytes < room && handle.kind == memory::Handle::Kind::users) too_short(bytes, room);
+    if (bytes < room && handle.role == memory::Handle::Role::users) too_short(bytes, room);
   }
   // The NIC of this rail has written to one of NCCL's buffers.
   void needs_flush(uint32_t rail) { ++placed_[rail]; }
