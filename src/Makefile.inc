@@ -42,6 +42,7 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/memory/registrar.h src/memory/registrar.cc \
   include/weft/nccl/abi.h \
   include/weft/nccl/alias.h src/nccl/alias.cc \
+  include/weft/nccl/facts.h src/nccl/facts.cc \
   src/nccl/loading.cc \
   include/weft/nccl/calls.h src/nccl/setup.cc src/nccl/tables.cc src/nccl/transfer.cc \
   include/weft/transport/allowance.h \

@@ -1,0 +1,48 @@
+#include "weft/nccl/facts.h"
+
+#include <string>
+#include <string_view>
+
+#include "config.h"
+#include "weft/fabric/defects.h"
+#include "weft/transport/runtime.h"
+
+namespace weft::nccl {
+namespace {
+
+using transport::Runtime;
+
+std::string find_fact(std::string_view name, unsigned index) {
+  if (name == "version") return PACKAGE_VERSION;
+  const Runtime& runtime = Runtime::get();
+  const fabric::Discovery& found = runtime.configuration().fabric;
+  if (name == "provider") return found.provider;
+  if (name == "fabric") return found.fabric;
+  if (name == "nics") return std::to_string(found.nics.size());
+  if (name == "protocol")
+    return found.capabilities.protocol == Protocol::rdma ? "RDMA" : "SENDRECV";
+  if (name == "why_this_protocol") return found.why_this_protocol;
+  if (name == "why_no_gpu_direct") return found.why_no_gpu_direct;
+  if (name == "defect") {
+    const uint32_t release = found.nics.at(0).info->fabric_attr->prov_version;
+    return fabric::unavoidable_defects(found.provider, found.fabric, release).at(index);
+  }
+  const platform::DevicePlan& plan = runtime.device(static_cast<int>(index)).plan();
+  std::string nics;
+  if (name == "rails")
+    for (const size_t rail : plan.rails) nics += (nics.empty() ? "" : " ") + found.nics[rail].name;
+  return nics;
+}
+
+}  // namespace
+}  // namespace weft::nccl
+
+[[gnu::visibility("default")]] const char* weftFact_v1(const char* name, unsigned index) noexcept {
+  thread_local std::string value;
+  try {
+    value = weft::nccl::find_fact(name ? name : "", index);
+  } catch (const std::exception&) {
+    value.clear();
+  }
+  return value.c_str();
+}
