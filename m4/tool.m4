@@ -13,4 +13,7 @@ AC_DEFUN([WEFT_TOOL], [
       [weft_tool_summary="no, it needs:$weft_missing"])
   ])
   AM_CONDITIONAL([BUILD_TOOL], [test "$weft_tool_summary" = yes])
+  dnl For the program that counts a plugin's instructions.
+  WEFT_FIND_HEADER([valgrind/callgrind.h], [], [], [])
+  AM_CONDITIONAL([HAVE_CALLGRIND], [test "$weft_found" = yes])
 ])

@@ -1,9 +1,10 @@
 #!/bin/bash
-# The plugin's instructions per message have not risen over those in instructions.tsv.
-# After a deliberate change, run this in the build folder with --record.
+# The plugin's instructions have not risen over those in instructions.tsv, and failover adds under
+# 3% to them. After a deliberate change, run this in the build folder with --record.
 # shellcheck source=tests/bench/common.sh
 source "$(dirname "$0")/common.sh"
 require_tools python3 valgrind
+[[ -x tests/bench/count ]] || skip "tests/bench/count is not built; it needs valgrind/callgrind.h"
 
 made_with() { sed -n "s/^$1 = //p" Makefile; }
 flags="$(made_with CXXFLAGS) $(made_with PLUGIN_CXXFLAGS)"

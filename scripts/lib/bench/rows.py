@@ -109,19 +109,9 @@ def control(bench: Bench) -> Iterator[Line]:
 
 def instruction_counts(bench: Bench) -> Iterator[Line]:
     """The plugin's own instructions for each message."""
-    for case, measure, most in (
-        (instructions.RDMA_SMALL, "RDMA, 8 B", 700),
-        (instructions.RDMA_LARGE, "RDMA, 512 KiB", 700),
-        (instructions.SENDRECV_SMALL, "sendrecv, 8 B", 400),
-    ):
-        counts = [instructions.count(bench.tool, case, bench.tool.plugin)]
-        if bench.peer:
-            counts += [
-                instructions.count(bench.tool, case, bench.peer, bench.peer_options("--env"))
-            ]
-        ours, other, *_ = [f"{c.instructions:,.0f} in {c.calls:.1f} calls" for c in counts] + [""]
-        measure = f"Own instructions per message, {measure}"
-        yield Line(measure, case.fabric, ours, other, counts[0].instructions, "", Target(high=most))
+    for case in instructions.GATED:
+        own = instructions.count(bench.tool.build, case, bench.tool.plugin).own
+        yield Line(f"Own instructions: {case.title}", case.fabric, "", "", own, "")
 
 
 def message_rate(bench: Bench) -> Iterator[Line]:

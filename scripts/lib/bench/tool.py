@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +22,33 @@ class BenchError(Exception):
 @dataclass(frozen=True)
 class Fabric:
     label: str
-    profile: str  # of the simulator; empty for tcp
+    profile: str  # of the simulator or the rig; empty for tcp
     settings: tuple[str, ...] = ()
+    real: bool = False  # libfabric's own EFA provider, on tests/rigs/real-efa
 
     def using(self, *settings: str) -> Fabric:
-        return Fabric(self.label, self.profile, self.settings + settings)
+        return replace(self, settings=self.settings + settings)
+
+    def prefix(self, build: Path) -> list[str]:
+        """What goes before a command to run it here."""
+        words = ["env", *self.settings]
+        if self.real:
+            words += [str(ROOT / "tests/fixtures/run"), self.profile]
+            words += [str(ROOT / "tests/rigs/real-efa/run"), self.profile]
+        elif self.profile:
+            words += [str(ROOT / "scripts/simulate"), "--built", str(build), self.profile]
+        return words
 
 
 TCP = Fabric("tcp", "", ("FI_PROVIDER=tcp",))
-NULL = Fabric("simulated `null`", "null", ("WEFT_SIM_NICS=1",))
+FAILOVER = "OFI_NCCL_RAIL_FAILOVER=1"
+NULL = Fabric("simulated `null`", "null", ("WEFT_SIM_NICS=4",))
 NULL_4_RAILS = Fabric("simulated `null`, 4 rails", "null", ("WEFT_SIM_NICS=4",))
 P4D = Fabric("simulated `p4d`", "p4d", ("WEFT_SIM_NICS=1", "WEFT_SIM_DELAY=0", "WEFT_SIM_REFUSE=0"))
 P5 = Fabric("simulated `p5`", "p5", ("WEFT_SIM_NICS=4", "WEFT_SIM_DELAY=0", "WEFT_SIM_REFUSE=0"))
+REAL = ("REAL_EFA_GPUS=8", "REAL_EFA_JITTER_US=0")
+REAL_P4D = Fabric("real EFA provider, p4d", "p4d", REAL, real=True)
+REAL_P5 = Fabric("real EFA provider, p5", "p5", REAL, real=True)
 
 
 @dataclass
@@ -48,10 +63,7 @@ class Tool:
 
     def run(self, fabric: Fabric, options: str, wrapper: Sequence[str] = ()) -> list[Result]:
         """Returns the rows of one run."""
-        simulate = [str(ROOT / "scripts/simulate"), "--built", str(self.build), fabric.profile]
-        if not fabric.profile:
-            simulate = []
-        command = ["env", *fabric.settings, *simulate, *wrapper, str(self.build / "weft"), "bench"]
+        command = [*fabric.prefix(self.build), *wrapper, str(self.build / "weft"), "bench"]
         command += shlex.split(options)
         shown = shlex.join(command[1:]).replace(f"{ROOT}/", "")
         print("+", shown, file=sys.stderr, flush=True)

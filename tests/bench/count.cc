@@ -1,0 +1,337 @@
+// Calls a net plugin as NCCL does, from one thread that holds both ends, and has callgrind count
+// only those calls. scripts/lib/bench/instructions.py runs it and reads the dumps.
+//
+// usage: count PLUGIN host|cuda SCENARIO BYTES NUMBER
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <valgrind/callgrind.h>
+
+#include <array>
+#include <atomic>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "weft/nccl/abi.h"
+
+namespace {
+
+using weft::nccl::Result;
+
+constexpr int kSlots = 8;  // of a buffer, and the largest group
+constexpr size_t kSlotBytes = 1 << 20;
+
+std::atomic<uint64_t> clock_us{1'000'000'000};
+bool counting = false;
+uint64_t calls = 0;
+
+[[noreturn]] void fail(const std::string& why) {
+  std::fprintf(stderr, "count: %s\n", why.c_str());
+  _exit(1);
+}
+
+template <class Function>
+Function* find(void* library, const char* name) {
+  void* symbol = dlsym(library, name);
+  if (!symbol) fail(std::string("there is no ") + name);
+  return reinterpret_cast<Function*>(symbol);
+}
+
+void* load(const char* path) {
+  void* library = dlopen(path, RTLD_NOW);
+  if (!library) fail(dlerror());
+  return library;
+}
+
+template <class Entry, class... Arguments>
+void call(const char* name, Entry entry, Arguments... arguments) {
+  if (counting) CALLGRIND_TOGGLE_COLLECT;
+  const Result result = entry(arguments...);
+  if (counting) CALLGRIND_TOGGLE_COLLECT;
+  calls += counting;
+  if (result != Result::ok) fail(std::string(name) + " failed");
+}
+
+void start_counting() {
+  CALLGRIND_START_INSTRUMENTATION;
+  counting = true;
+}
+
+void print_warnings(int level, unsigned long /*flags*/, const char* /*file*/, int /*line*/,
+                    const char* format, ...) {
+  if (level > weft::log::kWarn) return;
+  va_list arguments;
+  va_start(arguments, format);
+  std::vfprintf(stderr, format, arguments);
+  va_end(arguments);
+  std::fputc('\n', stderr);
+}
+
+// NCCL's callback when no profiler is loaded.
+Result decline_event(void** /*event*/, int /*action*/, void* /*parent*/, int64_t /*plugin*/,
+                     void* /*data*/) {
+  return Result::ok;
+}
+
+struct Connection {
+  void* out = nullptr;
+  void* in = nullptr;
+  void* source = nullptr;
+  void* target = nullptr;
+};
+
+// One communicator on the first device. A refused call returns null.
+class Communicator {
+ public:
+  Communicator(const char* plugin, int memory, size_t bytes)
+      : net_(*find<weft::nccl::NetV11>(load(plugin), "ncclNetPlugin_v11")),
+        memory_(memory),
+        bytes_(bytes) {
+    weft::nccl::CommConfig config{-1};
+    weft::nccl::PropertiesV11 properties{};
+    int devices = 0;
+    call("init", net_.init, &context_, 1, &config, print_warnings, decline_event);
+    call("devices", net_.devices, &devices);
+    call("getProperties", net_.get_properties, 0, &properties);
+    std::printf("speed %d\n", properties.speed_mbps);
+    allocate(2 * kSlotBytes * kSlots);
+  }
+
+  Connection connect() {
+    char handle[weft::nccl::kHandleSize] = {};
+    weft::nccl::DeviceHandle* gpu_side = nullptr;
+    void* listener = nullptr;
+    Connection made;
+    call("listen", net_.listen, context_, 0, handle, &listener);
+    for (int tries = 0; !made.out || !made.in; ++tries) {
+      if (!made.out) call("connect", net_.connect, context_, 0, handle, &made.out, &gpu_side);
+      if (!made.in) call("accept", net_.accept, listener, &made.in, &gpu_side);
+      if (tries < 64) continue;
+      usleep(1000);
+      clock_us += 1000;
+    }
+    call("closeListen", net_.close_listen, listener);
+    call("regMr", net_.reg_mr, made.out, slot(0), kSlots * kSlotBytes, memory_, &made.source);
+    call("regMr", net_.reg_mr, made.in, slot(kSlots), kSlots * kSlotBytes, memory_, &made.target);
+    return made;
+  }
+
+  void* send(const Connection& connection, int index, int tag = 0) {
+    void* request = nullptr;
+    call("isend", net_.isend, connection.out, slot(index % kSlots), bytes_, tag, connection.source,
+         &parent_, &request);
+    return request;
+  }
+
+  // The buffers have the tags from 0 up.
+  void* receive(const Connection& connection, int index, int buffers = 1) {
+    std::array<void*, kSlots> data{}, handles{}, parents{};
+    std::array<size_t, kSlots> sizes{};
+    std::array<int, kSlots> tags{};
+    for (int i = 0; i < buffers; ++i) {
+      data[i] = slot(kSlots + (index + i) % kSlots);
+      handles[i] = connection.target;
+      parents[i] = &parent_;
+      sizes[i] = bytes_;
+      tags[i] = i;
+    }
+    void* request = nullptr;
+    call("irecv", net_.irecv, connection.in, buffers, data.data(), sizes.data(), tags.data(),
+         handles.data(), parents.data(), &request);
+    return request;
+  }
+
+  // True, with the request made null, once it has finished.
+  bool test(void*& request) {
+    if (!request) return true;
+    int done = 0;
+    std::array<int, kSlots> sizes{};
+    call("test", net_.test, request, &done, sizes.data());
+    if (!done) return false;
+    if (static_cast<size_t>(sizes[0]) != bytes_) fail("a request finished with the wrong size");
+    request = nullptr;
+    return true;
+  }
+
+  void test_waiting(void* request) {
+    if (test(request)) fail("a receive was refused, or finished with no send");
+  }
+
+ private:
+  void allocate(size_t bytes) {
+    if (memory_ == weft::nccl::kHostMemory) {
+      buffer_ = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (buffer_ == MAP_FAILED) fail("there is no memory");
+      return;
+    }
+    void* cuda = load("libcuda.so.1");
+    void* context = nullptr;
+    if (find<int(unsigned)>(cuda, "cuInit")(0) ||
+        find<int(void**, int)>(cuda, "cuDevicePrimaryCtxRetain")(&context, 0) ||
+        find<int(void*)>(cuda, "cuCtxSetCurrent")(context) ||
+        find<int(void**, size_t)>(cuda, "cuMemAlloc_v2")(&buffer_, bytes))
+      fail("there is no GPU memory");
+  }
+
+  void* slot(int index) const { return static_cast<char*>(buffer_) + index * kSlotBytes; }
+
+  const weft::nccl::NetV11& net_;
+  const int memory_;
+  const size_t bytes_;
+  void* context_ = nullptr;
+  void* buffer_ = nullptr;
+  std::array<void*, 16> parent_{};  // NCCL always passes one
+};
+
+// Lets the simulator, if it is there, finish what was posted, so that no poll comes too early.
+void settle_simulator() {
+  static void* const simulator = dlopen("libweftsim-fi.so", RTLD_NOW | RTLD_NOLOAD);
+  if (simulator) find<void()>(simulator, "weft_sim_settle")();
+}
+
+// Two seconds pass, in which a plugin can finish what it does once for a new peer.
+void age(Communicator& net, void* waiting) {
+  for (int i = 0; i < 2048; ++i, clock_us += 1000) net.test_waiting(waiting);
+}
+
+// Each scenario returns the number of things that it counted.
+
+// Receives of `group` buffers, one at a time, with the next one always posted already.
+int steady(Communicator& net, int group) {
+  constexpr int kWarmUp = 32, kRounds = 256;
+  const Connection connection = net.connect();
+  void* next = net.receive(connection, 0, group);
+  age(net, next);
+  for (int round = 0; round < kWarmUp + kRounds; ++round) {
+    if (round == kWarmUp) start_counting();
+    void* receive = next;
+    next = net.receive(connection, round + 1, group);
+    if (!next) fail("a second receive was refused");
+    std::array<void*, kSlots> sends{};
+    for (int i = 0; i < group; ++i) {
+      const int tag = (round + 11 * i) % group;  // the ranks that share a comm keep no order
+      while (!(sends[i] = net.send(connection, round + i, tag))) net.test_waiting(receive);
+    }
+    for (bool done = false; !done;) {
+      settle_simulator();
+      done = net.test(receive);
+      for (void*& send : sends) done &= net.test(send);
+    }
+  }
+  return kRounds * group;
+}
+
+// Bursts of `window` messages. A device in another process gets time to go quiet after each step.
+int bursts(Communicator& net, int window) {
+  constexpr int kMessages = 128;
+  const auto settle = [] { usleep(8000); };
+  const Connection connection = net.connect();
+  for (int round = -16 / window - 2; round < kMessages / window; ++round) {
+    if (round == 0) start_counting();
+    std::array<void*, kSlots> receives{}, sends{};
+    for (int i = 0; i < window; ++i)
+      while (!(receives[i] = net.receive(connection, i))) settle();
+    net.test_waiting(receives[0]);
+    settle();
+    for (int i = 0; i < window; ++i)
+      while (!(sends[i] = net.send(connection, i))) {
+        net.test_waiting(receives[i]);
+        settle();
+      }
+    settle();
+    for (int i = 0; i < window; ++i)
+      for (;; settle()) {
+        const bool received = net.test(receives[i]);
+        if (net.test(sends[i]) && received) break;
+      }
+  }
+  return kMessages / window * window;
+}
+
+int idle(Communicator& net, int tests) {
+  void* waiting = net.receive(net.connect(), 0);
+  age(net, waiting);
+  start_counting();
+  for (int i = 0; i < tests; ++i) net.test_waiting(waiting);
+  return tests;
+}
+
+int refused(Communicator& net, int sends) {
+  const Connection connection = net.connect();
+  for (int i = -2048; i < sends; ++i) {
+    if (i < 0) clock_us += 1000;
+    if (i == 0) start_counting();
+    if (net.send(connection, 0)) fail("a send was taken with no receive");
+  }
+  return sends;
+}
+
+// Three seconds pass while `comms` receives wait. Each test has a dump of its own. Every other one
+// is of the same receive, since a plugin may poll only once for each sweep over its comms.
+int waiting(Communicator& net, int comms) {
+  constexpr int kTests = 6000;
+  std::vector<void*> receives(comms);
+  for (void*& receive : receives) {
+    receive = net.receive(net.connect(), 0);
+    net.test_waiting(receive);
+  }
+  start_counting();
+  for (int i = 0; i < kTests; ++i, clock_us += 500) {
+    net.test_waiting(receives[i % 2 ? 0 : i / 2 % comms]);
+    CALLGRIND_DUMP_STATS;
+  }
+  return kTests;
+}
+
+}  // namespace
+
+// The plugin's clock moves only when a scenario says so, however slowly callgrind runs.
+extern "C" [[gnu::visibility("default")]] int clock_gettime(clockid_t clock,
+                                                            timespec* now) noexcept {
+  if (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE)
+    return static_cast<int>(syscall(SYS_clock_gettime, clock, now));
+  const uint64_t us = clock_us;
+  *now = {static_cast<time_t>(us / 1'000'000), static_cast<long>(us % 1'000'000 * 1000)};
+  return 0;
+}
+
+// A plugin's own thread sleeps for good, or it would do some of the work uncounted.
+extern "C" [[gnu::visibility("default")]] int usleep(useconds_t us) {
+  while (syscall(SYS_gettid) != getpid()) pause();
+  const timespec span{us / 1'000'000, static_cast<long>(us % 1'000'000) * 1000};
+  return nanosleep(&span, nullptr);
+}
+
+int main(int argc, char** argv) {
+  struct Scenario {
+    int (*run)(Communicator&, int);
+    long most;
+  };
+  const std::map<std::string, Scenario> scenarios{{"steady", {steady, kSlots}},
+                                                  {"bursts", {bursts, kSlots}},
+                                                  {"idle", {idle, 1 << 20}},
+                                                  {"refused", {refused, 1 << 20}},
+                                                  {"waiting", {waiting, 1 << 16}}};
+  const std::map<std::string, int> memories{{"host", weft::nccl::kHostMemory},
+                                            {"cuda", weft::nccl::kCudaMemory}};
+  if (argc != 6 || !memories.contains(argv[2]) || !scenarios.contains(argv[3]))
+    fail("usage: count PLUGIN host|cuda steady|bursts|idle|refused|waiting BYTES NUMBER");
+  const Scenario& scenario = scenarios.at(argv[3]);
+  const size_t bytes = std::strtoul(argv[4], nullptr, 10);
+  const long number = std::strtol(argv[5], nullptr, 10);
+  if (bytes > kSlotBytes) fail("BYTES must be at most " + std::to_string(kSlotBytes));
+  if (number < 1 || number > scenario.most)
+    fail("NUMBER must be from 1 to " + std::to_string(scenario.most));
+
+  Communicator net(argv[1], memories.at(argv[2]), bytes);
+  const int counted = scenario.run(net, static_cast<int>(number));
+  std::printf("counted %d\ncalls %lu\n", counted, calls);
+  std::fflush(stdout);
+  _exit(0);  // requests are still open
+}
