@@ -40,4 +40,10 @@ std::vector<std::string> unavoidable_defects(std::string_view provider, std::str
   return sentences;
 }
 
+std::string failover_defect(std::string_view provider, std::string_view fabric, uint32_t version) {
+  if (!defects_of(provider, fabric, version).close_blocks_domain) return {};
+  return std::string("Failover needs libfabric ") + (version < release(2, 1) ? "2.1" : "2.5") +
+         " or newer: this one cannot close a silent rail, so the job hangs until its NIC gives up.";
+}
+
 }  // namespace weft::fabric

@@ -236,6 +236,9 @@ Discovery discover(const Settings& settings, const Wishes& wishes) {
     const uint32_t release = found->nics[0].info->fabric_attr->prov_version;
     for (const std::string& defect : unavoidable_defects(found->provider, found->fabric, release))
       log::info("Defect of this libfabric: " + defect);
+    if (const std::string defect = failover_defect(found->provider, found->fabric, release);
+        !defect.empty() && settings.rail_failover && found->capabilities.protocol == Protocol::rdma)
+      log::warn(defect);
     return std::move(*found);
   }
   if (const std::string why = local_obstacle(); !why.empty())

@@ -36,4 +36,7 @@ Defects defects_of(std::string_view provider, std::string_view fabric, uint32_t 
 std::vector<std::string> unavoidable_defects(std::string_view provider, std::string_view fabric,
                                              uint32_t version);
 
+// The sentence that names the release that failover needs, or nothing if this one will do.
+std::string failover_defect(std::string_view provider, std::string_view fabric, uint32_t version);
+
 }  // namespace weft::fabric
