@@ -22,11 +22,11 @@ libweft_a_SOURCES += \
   include/weft/memory/accelerator.h src/memory/accelerator.cc src/memory/cuda.cc \
   include/weft/memory/interval_tree.h src/memory/interval_tree.cc \
   include/weft/memory/rights.h src/memory/rights.cc \
-  include/weft/transport/channel.h \
-  include/weft/transport/numbers.h src/transport/numbers.cc \
-  include/weft/transport/rdma/format.h \
-  include/weft/transport/rdma/stripes.h src/transport/rdma/stripes.cc \
-  include/weft/transport/wire.h src/transport/wire.cc
+  include/weft/control/channel.h \
+  include/weft/engine/numbers.h src/engine/numbers.cc \
+  include/weft/protocol/rdma/format.h \
+  include/weft/protocol/rdma/stripes.h src/protocol/rdma/stripes.cc \
+  include/weft/control/wire.h src/control/wire.cc
 
 # The plugin is linked as a program, so that the build needs no libtool.
 pluginexecdir = $(libdir)
@@ -45,25 +45,25 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/nccl/facts.h src/nccl/facts.cc \
   src/nccl/loading.cc \
   include/weft/nccl/calls.h src/nccl/setup.cc src/nccl/tables.cc src/nccl/transfer.cc \
-  include/weft/transport/allowance.h \
-  include/weft/transport/comm.h src/transport/comm.cc \
-  include/weft/transport/context.h src/transport/context.cc \
-  include/weft/transport/device.h src/transport/device.cc \
-  include/weft/transport/fault.h \
-  include/weft/transport/housekeeper.h src/transport/housekeeper.cc \
-  include/weft/transport/port.h src/transport/port.cc \
-  include/weft/transport/rdma/receiver.h src/transport/rdma/receiver.cc \
-  include/weft/transport/rdma/sender.h src/transport/rdma/sender.cc \
-  include/weft/transport/registration.h src/transport/registration.cc \
-  include/weft/transport/request.h \
-  include/weft/transport/runtime.h src/transport/runtime.cc \
-  include/weft/transport/sendrecv/comms.h src/transport/sendrecv/comms.cc \
-  include/weft/transport/session.h src/transport/session.cc \
-  src/transport/failover.cc src/transport/liveness.cc \
-  include/weft/transport/setups.h src/transport/setups.cc \
-  include/weft/transport/staging.h \
-  include/weft/transport/unconfirmed.h \
-  include/weft/transport/worker.h src/transport/worker.cc
+  include/weft/engine/allowance.h \
+  include/weft/engine/comm.h src/engine/comm.cc \
+  include/weft/engine/context.h src/engine/context.cc \
+  include/weft/engine/device.h src/engine/device.cc \
+  include/weft/engine/fault.h \
+  include/weft/engine/housekeeper.h src/engine/housekeeper.cc \
+  include/weft/engine/port.h src/engine/port.cc \
+  include/weft/protocol/rdma/receiver.h src/protocol/rdma/receiver.cc \
+  include/weft/protocol/rdma/sender.h src/protocol/rdma/sender.cc \
+  include/weft/engine/registration.h src/engine/registration.cc \
+  include/weft/engine/request.h \
+  include/weft/engine/runtime.h src/engine/runtime.cc \
+  include/weft/protocol/sendrecv/comms.h src/protocol/sendrecv/comms.cc \
+  include/weft/engine/session.h src/engine/session.cc \
+  src/engine/failover.cc src/engine/liveness.cc \
+  include/weft/engine/setups.h src/engine/setups.cc \
+  include/weft/engine/staging.h \
+  include/weft/engine/unconfirmed.h \
+  include/weft/engine/worker.h src/engine/worker.cc
 # Packing neighbouring stores into vectors only lengthens the data path.
 libnccl_net_weft_so_CXXFLAGS = $(AM_CXXFLAGS) $(PLUGIN_CXXFLAGS) -fno-tree-vectorize
 # NCCL 2.22 unloads a plugin and then uses it again without init, hence nodelete.

@@ -4,13 +4,13 @@
 #include <string_view>
 
 #include "config.h"
+#include "weft/engine/runtime.h"
 #include "weft/fabric/defects.h"
-#include "weft/transport/runtime.h"
 
 namespace weft::nccl {
 namespace {
 
-using transport::Runtime;
+using engine::Runtime;
 
 std::string find_fact(std::string_view name, unsigned index) {
   if (name == "version") return PACKAGE_VERSION;

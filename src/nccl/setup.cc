@@ -7,19 +7,19 @@
 
 #include "weft/base/mark.h"
 #include "weft/base/text.h"
+#include "weft/engine/context.h"
+#include "weft/engine/registration.h"
+#include "weft/engine/runtime.h"
 #include "weft/nccl/alias.h"
 #include "weft/nccl/calls.h"
 #include "weft/platform/nccl_environment.h"
-#include "weft/transport/context.h"
-#include "weft/transport/registration.h"
-#include "weft/transport/runtime.h"
 
 namespace weft::nccl {
 namespace {
 
-using transport::Comm;
-using transport::Context;
-using transport::Runtime;
+using engine::Comm;
+using engine::Context;
+using engine::Runtime;
 
 constexpr const char* kDefaultName = "Libfabric";
 
@@ -83,12 +83,12 @@ Contexts& contexts() {
   return instance;
 }
 
-transport::ListenerId id_of(void* listener) {
+engine::ListenerId id_of(void* listener) {
   if (!listener) throw Error(Status::invalid_argument, "the listener is NULL.");
-  return transport::ListenerId{reinterpret_cast<uintptr_t>(listener)};
+  return engine::ListenerId{reinterpret_cast<uintptr_t>(listener)};
 }
 
-transport::Habits habits_of(Caller caller, memory::Use use) {
+engine::Habits habits_of(Caller caller, memory::Use use) {
   return {.use = caller.loopback ? memory::Use::either : use,
           .reads_sizes = caller.version < 9,
           .races_handles = caller.version < 11};
@@ -141,7 +141,7 @@ Result devices(int* count) noexcept {
 Result get_properties(int device, PropertiesV12* properties) noexcept {
   return guarded([&](Result&) {
     platform::resume_nccl_defaults();
-    const transport::Configuration& configuration = Runtime::get().configuration();
+    const engine::Configuration& configuration = Runtime::get().configuration();
     const fabric::Capabilities& capabilities = configuration.capabilities();
     const platform::DevicePlan& plan = Runtime::get().device(device).plan();
     required(properties, "properties pointer") = {
@@ -192,8 +192,7 @@ Result connect(void* context, int device, void* handle, void** comm, Caller call
 Result accept(void* listener, void** comm, Caller caller) noexcept {
   return guarded([&](Result& result) {
     required(comm, "comm pointer") = nullptr;
-    Comm* made =
-        transport::accept(id_of(listener), habits_of(caller, memory::Use::receive), result);
+    Comm* made = engine::accept(id_of(listener), habits_of(caller, memory::Use::receive), result);
     *comm = made;
   });
 }
@@ -207,8 +206,8 @@ Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t off
         if (type != kHostMemory && type != kCudaMemory)
           throw Error(Status::invalid_argument, format("cannot register memory of type %d.", type));
         const auto label = type == kHostMemory ? memory::Label::host : memory::Label::accelerator;
-        *mhandle = transport::register_memory(required(static_cast<Comm*>(comm), "comm"),
-                                              {data, size, label, fd, fd < 0 ? 0 : offset});
+        *mhandle = engine::register_memory(required(static_cast<Comm*>(comm), "comm"),
+                                           {data, size, label, fd, fd < 0 ? 0 : offset});
       },
       false);
 }
@@ -217,19 +216,19 @@ Result reg_mr_dmabuf(void* comm, void* data, size_t size, int type, uint64_t off
 
 Result dereg_mr(void* /*comm*/, void* mhandle) noexcept {
   return guarded([&](Result&) {
-    if (mhandle) transport::deregister_memory(*static_cast<memory::Handle*>(mhandle));
+    if (mhandle) engine::deregister_memory(*static_cast<memory::Handle*>(mhandle));
   });
 }
 
 Result close_comm(void* comm) noexcept {
   return guarded([&](Result&) {
-    if (comm) transport::close_comm(*static_cast<Comm*>(comm));
+    if (comm) engine::close_comm(*static_cast<Comm*>(comm));
   });
 }
 
 Result close_listener(void* listener) noexcept {
   return guarded([&](Result&) {
-    if (listener) transport::close_listener(id_of(listener));
+    if (listener) engine::close_listener(id_of(listener));
   });
 }
 

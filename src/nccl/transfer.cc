@@ -4,16 +4,16 @@
 
 #include "weft/nccl/calls.h"
 #include "weft/platform/nccl_environment.h"
-#include "weft/transport/rdma/receiver.h"
-#include "weft/transport/rdma/sender.h"
-#include "weft/transport/sendrecv/comms.h"
+#include "weft/protocol/rdma/receiver.h"
+#include "weft/protocol/rdma/sender.h"
+#include "weft/protocol/sendrecv/comms.h"
 
 namespace weft::nccl {
 namespace {
 
-using transport::Comm;
-using transport::Direction;
-using transport::Request;
+using engine::Comm;
+using engine::Direction;
+using engine::Request;
 
 std::atomic<Profiler> current_profiler{nullptr};
 std::atomic<bool> parents_may_be_blank{false};
@@ -123,8 +123,8 @@ template <class Size>
 [[gnu::noinline]] Result receive_group(Comm& comm, int count, void** data, Size* sizes, int* tags,
                                        void** mhandles, void** request) noexcept {
   return begin_request(comm, Direction::receive, request, [&] {
-    auto& receiver = static_cast<transport::Receiver&>(comm);
-    return receiver.receive<transport::Receiver>(count, data, sizes, tags, mhandles);
+    auto& receiver = static_cast<engine::Receiver&>(comm);
+    return receiver.receive<engine::Receiver>(count, data, sizes, tags, mhandles);
   });
 }
 
@@ -230,7 +230,7 @@ template Result irecv(void*, int, void**, size_t*, int*, void**, void**) noexcep
 Result iflush(void* comm, int count, void** /*data*/, int* sizes, void** mhandles,
               void** request) noexcept {
   if (!comm) return refuse_null_comm(request);
-  auto& receiver = static_cast<transport::Receiver&>(*static_cast<Comm*>(comm));
+  auto& receiver = static_cast<engine::Receiver&>(*static_cast<Comm*>(comm));
   return begin_request(receiver, Direction::flush, request,
                        [&] { return receiver.flush(count, sizes, mhandles); });
 }

@@ -12,12 +12,12 @@ fuzzed_sources = \
   src/memory/arena.cc src/memory/cache.cc src/memory/interval_tree.cc src/memory/registrar.cc \
   src/memory/rights.cc src/stats/publisher.cc \
   src/base/locked_memory.cc src/platform/nccl_environment.cc src/platform/terms.cc \
-  src/transport/comm.cc src/transport/context.cc src/transport/device.cc \
-  src/transport/failover.cc src/transport/liveness.cc src/transport/port.cc \
-  src/transport/numbers.cc src/transport/registration.cc src/transport/setups.cc \
-  src/transport/session.cc src/transport/wire.cc src/transport/worker.cc \
-  src/transport/rdma/receiver.cc src/transport/rdma/sender.cc src/transport/rdma/stripes.cc \
-  src/transport/sendrecv/comms.cc
+  src/engine/comm.cc src/engine/context.cc src/engine/device.cc \
+  src/engine/failover.cc src/engine/liveness.cc src/engine/port.cc \
+  src/engine/numbers.cc src/engine/registration.cc src/engine/setups.cc \
+  src/engine/session.cc src/control/wire.cc src/engine/worker.cc \
+  src/protocol/rdma/receiver.cc src/protocol/rdma/sender.cc src/protocol/rdma/stripes.cc \
+  src/protocol/sendrecv/comms.cc
 
 EXTRA_DIST += tests/fuzz/control.cc tests/fuzz/handle.cc tests/fuzz/network.cc \
   tests/fuzz/network.h tests/fuzz/require.h tests/fuzz/settings.cc tests/fuzz/settings.dict \

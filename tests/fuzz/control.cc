@@ -12,9 +12,9 @@
 
 #include "tests/fuzz/network.h"
 #include "tests/fuzz/require.h"
-#include "weft/transport/context.h"
-#include "weft/transport/rdma/format.h"
-#include "weft/transport/registration.h"
+#include "weft/engine/context.h"
+#include "weft/engine/registration.h"
+#include "weft/protocol/rdma/format.h"
 
 namespace weft::fuzz {
 namespace {
@@ -44,12 +44,12 @@ struct Loan {
 };
 
 struct Transfer {
-  transport::Request* request;
+  engine::Request* request;
   std::vector<Loan> loans;
 };
 
 struct End {
-  transport::Comm* comm = nullptr;
+  engine::Comm* comm = nullptr;
   memory::Handle* handle = nullptr;
   bool closed = false;
   std::list<Transfer> transfers;
@@ -57,7 +57,7 @@ struct End {
 };
 
 struct Connection {
-  std::optional<transport::ListenerId> listener;
+  std::optional<engine::ListenerId> listener;
   std::array<char, wire::Handle::kSize> handle{};
   End sending, receiving;
 };
@@ -103,9 +103,9 @@ class Run {
   fi_fabric_attr fabric_{};
   std::string provider_ = "fuzzed";
   fi_info info_{};
-  transport::Configuration configuration_;
-  std::optional<transport::Device> device_;
-  std::array<std::optional<transport::Context>, 2> contexts_;
+  engine::Configuration configuration_;
+  std::optional<engine::Device> device_;
+  std::array<std::optional<engine::Context>, 2> contexts_;
   std::array<Connection, 3> connections_;  // the first and the last share a session
   size_t lent_bytes_ = 0;
 };
@@ -140,7 +140,7 @@ Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
   platform::DevicePlan plan;
   plan.rails.resize(rdma ? 2 : 1);
   device_.emplace(configuration_, plan, platform::Terms{});
-  for (auto& context : contexts_) context.emplace(transport::Context::Kind::communicator);
+  for (auto& context : contexts_) context.emplace(engine::Context::Kind::communicator);
 }
 
 Run::~Run() {
@@ -159,13 +159,13 @@ void Run::scribble(void* bytes, size_t size) {
 
 void Run::connect(size_t side) try {
   Connection& connection = connections_[side];
-  const auto adopt = [&](End& end, transport::Comm* comm, Status status) {
+  const auto adopt = [&](End& end, engine::Comm* comm, Status status) {
     end.closed = status != Status::ok;
     if (!(end.comm = comm)) return;
     const auto label =
         configuration_.capabilities().gpu_direct ? memory::Label::accelerator : memory::Label::host;
     end.handle =
-        transport::register_memory(*comm, {application_memory, sizeof application_memory, label});
+        engine::register_memory(*comm, {application_memory, sizeof application_memory, label});
   };
   if (!connection.listener)
     connection.listener = contexts_[side % 2]->listen(*device_, connection.handle.data());
@@ -176,7 +176,7 @@ void Run::connect(size_t side) try {
     adopt(end, comm, status);
   }
   if (End& end = connection.receiving; !end.comm && !end.closed) {
-    auto* comm = transport::accept(*connection.listener, {memory::Use::receive, true}, status);
+    auto* comm = engine::accept(*connection.listener, {memory::Use::receive, true}, status);
     adopt(end, comm, status);
   }
 } catch (const Error&) {
@@ -197,7 +197,7 @@ void take_back(const std::vector<Loan>& loans) {
   for (const Loan& loan : loans) ASAN_POISON_MEMORY_REGION(loan.data, loan.bytes);
 }
 
-void keep_if_posted(End& end, transport::Request* request, const std::vector<Loan>& loans) {
+void keep_if_posted(End& end, engine::Request* request, const std::vector<Loan>& loans) {
   if (request) return end.transfers.push_back({request, loans});
   take_back(loans);
   for (const Loan& loan : loans) end.sizes[loan.tag].pop_back();
@@ -207,8 +207,8 @@ void Run::send(End& end) {
   if (!end.comm) return;
   const Loan loan = lend(end, pick(4) == 3 ? pick(kTags) : 0);
   for (size_t at = 0; at < loan.bytes; ++at) loan.data[at] = filling(loan, at);
-  auto& sender = static_cast<transport::Sender&>(*end.comm);
-  keep_if_posted(end, sender.send<transport::Sender>(loan.data, loan.bytes, loan.tag, end.handle),
+  auto& sender = static_cast<engine::Sender&>(*end.comm);
+  keep_if_posted(end, sender.send<engine::Sender>(loan.data, loan.bytes, loan.tag, end.handle),
                  {loan});
 }
 
@@ -224,10 +224,10 @@ void Run::receive(End& end) {
     std::memset(data[i] = loan.data, 0, sizes[i] = loan.bytes);
     handles[i] = end.handle;
   }
-  auto& receiver = static_cast<transport::Receiver&>(*end.comm);
+  auto& receiver = static_cast<engine::Receiver&>(*end.comm);
   keep_if_posted(end,
-                 receiver.receive<transport::Receiver>(count, data.data(), sizes.data(),
-                                                       tags.data(), handles.data()),
+                 receiver.receive<engine::Receiver>(count, data.data(), sizes.data(), tags.data(),
+                                                    handles.data()),
                  loans);
 }
 
@@ -258,7 +258,7 @@ void Run::test(Connection& connection, End& end) {
 
 void Run::close(End& end) {
   if (!end.comm) return;
-  transport::close_comm(*std::exchange(end.comm, nullptr));
+  engine::close_comm(*std::exchange(end.comm, nullptr));
   end.closed = true;
   for (const Transfer& transfer : end.transfers) take_back(transfer.loans);
   end.transfers.clear();
@@ -268,7 +268,7 @@ void Run::settle(size_t rounds) {
   do {
     for (Packet& packet : std::exchange(network.in_flight, {}))
       Network::complete(packet, network.land(packet, true));
-    for (transport::Worker* worker : workers) worker->progress_everything();
+    for (engine::Worker* worker : workers) worker->progress_everything();
   } while (--rounds != 0 && !network.in_flight.empty());
 }
 
@@ -349,7 +349,7 @@ void Run::step(bool may_forge) {
   if (action < 26) return connect(side);
   if (action < 28) {
     clock_ms += 100 * pick(11);
-    for (transport::Worker* worker : workers) worker->visit();
+    for (engine::Worker* worker : workers) worker->visit();
   } else if (action == 28) {
     if (pick(16) == 15) close(pick(2) ? connection.sending : connection.receiving);
   } else if (action < 33) {

@@ -6,7 +6,7 @@
 #include "tests/fuzz/require.h"
 #include "weft/base/checksum.h"
 #include "weft/base/error.h"
-#include "weft/transport/wire.h"
+#include "weft/control/wire.h"
 
 namespace weft::fuzz {
 namespace {

@@ -14,13 +14,13 @@
 #include <utility>
 
 #include "tests/fuzz/require.h"
-#include "weft/transport/housekeeper.h"
+#include "weft/engine/housekeeper.h"
 
 namespace weft::fuzz {
 
 Network network;
 uint64_t clock_ms;
-std::vector<transport::Worker*> workers;
+std::vector<engine::Worker*> workers;
 
 namespace {
 
@@ -301,8 +301,8 @@ const char* fi_strerror(int /*error*/) { return "an injected error"; }
 // The input decides when housekeeping visits, and what time it is. Makefile.inc renames the
 // plugin's calls to the two functions of the C library.
 
-void weft::transport::housekeeper::add(Worker& worker) { fuzz::workers.push_back(&worker); }
-void weft::transport::housekeeper::remove(Worker& worker) { std::erase(fuzz::workers, &worker); }
+void weft::engine::housekeeper::add(Worker& worker) { fuzz::workers.push_back(&worker); }
+void weft::engine::housekeeper::remove(Worker& worker) { std::erase(fuzz::workers, &worker); }
 
 extern "C" int weft_fuzz_usleep(useconds_t /*microseconds*/) { return 0; }
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace weft::transport {
+namespace weft::engine {
 class Worker;
 }
 
@@ -40,7 +40,7 @@ struct Network {
 };
 
 extern Network network;
-extern uint64_t clock_ms;                        // the plugin's only clock
-extern std::vector<transport::Worker*> workers;  // that the housekeeper would visit
+extern uint64_t clock_ms;                     // the plugin's only clock
+extern std::vector<engine::Worker*> workers;  // that the housekeeper would visit
 
 }  // namespace weft::fuzz

@@ -9,10 +9,10 @@
 
 #include "tests/support/catch.h"
 #include "weft/base/error.h"
+#include "weft/control/channel.h"
 #include "weft/memory/interval_tree.h"
 #include "weft/memory/rights.h"
-#include "weft/transport/channel.h"
-#include "weft/transport/rdma/stripes.h"
+#include "weft/protocol/rdma/stripes.h"
 
 namespace weft {
 namespace {
@@ -315,8 +315,8 @@ TEST_CASE_METHOD(Seeded, "Messages arrive once and in order over rails that lose
   std::iota(all.begin(), all.end(), 0);
 
   for (int round = 0; round < 30; ++round) {
-    transport::Outbox outbox;
-    transport::Inbox inbox;
+    engine::Outbox outbox;
+    engine::Inbox inbox;
     std::array<uint32_t, 2> cursors{wire::kFirstSequence, wire::kFirstSequence};
     std::vector<wire::Message> in_flight;
     std::vector<uint32_t> delivered, acknowledgements{inbox.expected()};

@@ -1,12 +1,12 @@
 // The transport's small books, which need no fabric.
 #include "tests/support/catch.h"
 #include "weft/base/limits.h"
-#include "weft/transport/allowance.h"
-#include "weft/transport/numbers.h"
-#include "weft/transport/staging.h"
-#include "weft/transport/unconfirmed.h"
+#include "weft/engine/allowance.h"
+#include "weft/engine/numbers.h"
+#include "weft/engine/staging.h"
+#include "weft/engine/unconfirmed.h"
 
-namespace weft::transport {
+namespace weft::engine {
 
 TEST_CASE("A neighbour is staging only within the same allocation") {
   Staging staging;
@@ -60,4 +60,4 @@ TEST_CASE("A tainted number returns last, the oldest first") {
   CHECK_THROWS(numbers.take());
 }
 
-}  // namespace weft::transport
+}  // namespace weft::engine

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "weft/base/error.h"
+
+namespace weft::engine {
+
+// Why comms failed. All the comms that one event strikes share one Fault, which is logged once,
+// when NCCL first hears of it.
+struct Fault {
+  Status status;
+  std::string cause;   // a clause
+  std::string remedy;  // sentences, or empty
+  uint32_t rail = 0;
+  bool logged = false;
+};
+
+using SharedFault = std::shared_ptr<Fault>;
+
+inline SharedFault make_fault(Status status, std::string cause, std::string remedy = {},
+                              uint32_t rail = 0) {
+  return std::make_shared<Fault>(Fault{status, std::move(cause), std::move(remedy), rail});
+}
+
+}  // namespace weft::engine

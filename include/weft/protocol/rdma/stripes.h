@@ -1,0 +1,59 @@
+// Divides a message among rails so that all of them run out of work at the same time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "weft/protocol/rdma/format.h"
+
+namespace weft::rdma {
+
+using RailSpeeds = std::array<uint32_t, kMaxRails>;  // relative, and not 0
+
+// Learns the rails' speeds from how long their stripes take. Time is counted in polls, which all
+// rails share: that costs no clock, and a simulated run still repeats.
+class Speedometer {
+ public:
+  void finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now);
+  RailSpeeds speeds(uint32_t usable);
+
+ private:
+  struct Rail {
+    float polls_per_byte = 0;  // a running mean
+    uint32_t samples = 0;      // in that mean
+    uint32_t finished_at = 0;
+    uint16_t queued = 0;  // a bit for each recent stripe that waited behind another
+  };
+  std::array<Rail, kMaxRails> rails_;
+};
+
+struct RailLoad {
+  uint32_t usable;                          // a bit for each rail; not 0
+  std::array<uint64_t, kMaxRails> backlog;  // bytes posted and not completed
+  uint32_t turn;                            // rotates among rails with equal backlogs
+  RailSpeeds speed{1, 1, 1, 1};
+};
+
+struct StripeLimits {
+  StripeLimits(uint64_t min_stripe_bytes, uint64_t max_write_bytes);
+
+  uint32_t max_message_bytes() const;
+
+  uint32_t min_bytes;
+  uint32_t max_bytes;
+  uint32_t whole_bytes;  // a message up to this size is never divided
+};
+
+struct StripePlan {
+  struct Stripe {
+    uint32_t offset;
+    uint32_t bytes;
+    uint32_t rail;
+  };
+  uint32_t count = 0;
+  std::array<Stripe, kMaxStripes> stripes;
+};
+
+StripePlan plan_stripes(uint32_t bytes, const RailLoad& load, const StripeLimits& limits);
+
+}  // namespace weft::rdma

@@ -1,0 +1,39 @@
+#include "weft/engine/numbers.h"
+
+#include <algorithm>
+
+#include "weft/base/error.h"
+#include "weft/base/limits.h"
+#include "weft/base/random.h"
+#include "weft/base/text.h"
+
+namespace weft::engine {
+
+ReceiverNumbers::ReceiverNumbers() : scramble_(random_bits() % kMaxReceivers) {}
+
+uint32_t ReceiverNumbers::take() {
+  const std::lock_guard lock(mutex_);
+  if (free_.empty() && made_ < kMaxReceivers) {
+    for (auto* list : {&free_, &tainted_})  // so that give cannot fail
+      if (list->capacity() <= made_) list->reserve(size_t{2} * made_ + 1);
+    return made_++ ^ scramble_;
+  }
+  if (free_.empty()) {
+    free_.swap(tainted_);
+    std::ranges::reverse(free_);  // the oldest first
+  }
+  if (free_.empty())
+    throw Error(
+        Status::invalid_usage,
+        format("cannot accept: the limit is %d receive comms on one device.", kMaxReceivers));
+  const uint32_t number = free_.back();
+  free_.pop_back();
+  return number;
+}
+
+void ReceiverNumbers::give(uint32_t number, bool tainted) noexcept {
+  const std::lock_guard lock(mutex_);
+  (tainted ? tainted_ : free_).push_back(number);
+}
+
+}  // namespace weft::engine

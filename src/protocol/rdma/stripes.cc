@@ -1,0 +1,101 @@
+#include "weft/protocol/rdma/stripes.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace weft::rdma {
+namespace {
+
+constexpr uint32_t kSamples = 16;  // of a rail, before it is judged
+constexpr uint64_t kLargest = uint64_t{1} << 31;
+
+uint32_t align_down(uint64_t bytes) { return bytes / kStripeAlignment * kStripeAlignment; }
+
+}  // namespace
+
+void Speedometer::finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now) {
+  auto& [cost, samples, finished_at, queued] = rails_[rail];
+  // A stripe's time starts when the one before it has finished.
+  const uint32_t polls = std::min(now - posted_at, now - std::exchange(finished_at, now));
+  queued = queued << 1 | (polls < now - posted_at);
+  float sample = (static_cast<float>(polls) + 1) / static_cast<float>(bytes);
+  if (samples == kSamples)
+    sample = std::min(sample, 4 * cost);  // so that one stall counts little
+  else
+    ++samples;
+  cost += (sample - cost) / static_cast<float>(samples);
+}
+
+RailSpeeds Speedometer::speeds(uint32_t usable) {
+  constexpr float kFull = 16, kSlowest = 2;
+  constexpr float kNoise = 1.4F;  // a rail this close to the best counts as its equal
+  float best = std::numeric_limits<float>::max();
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail)
+    if (usable >> rail & 1 && rails_[rail].samples == kSamples)
+      best = std::min(best, rails_[rail].polls_per_byte);
+
+  RailSpeeds speeds{};
+  for (uint32_t rail = 0; rail < kMaxRails; ++rail) {
+    float& cost = rails_[rail].polls_per_byte;
+    float speed = kFull;
+    if (rails_[rail].samples == kSamples && cost > best) {
+      cost -= (cost - best) / 128;  // so that a rail that is left out is tried again
+      // Without a queue the time may be mere latency, which a smaller share would only make worse.
+      if (rails_[rail].queued != 0) speed *= kNoise * best / cost;
+    }
+    speeds[rail] = static_cast<uint32_t>(std::clamp(speed, kSlowest, kFull));
+  }
+  return speeds;
+}
+
+StripeLimits::StripeLimits(uint64_t min_stripe_bytes, uint64_t max_write_bytes)
+    : min_bytes(
+          align_down(std::clamp<uint64_t>(min_stripe_bytes, 1, kLargest) + kStripeAlignment - 1)),
+      max_bytes(align_down(std::clamp<uint64_t>(max_write_bytes, kStripeAlignment, kLargest))),
+      whole_bytes(std::min<uint64_t>(uint64_t{2} * min_bytes - 1, max_bytes)) {}
+
+// Each rail's share ends in at most one short write, which leaves the other stripes for full ones.
+uint32_t StripeLimits::max_message_bytes() const {
+  return std::min<uint64_t>(kMaxMessageBytes, uint64_t{kMaxStripes - kMaxRails} * max_bytes);
+}
+
+StripePlan plan_stripes(uint32_t bytes, const RailLoad& load, const StripeLimits& limits) {
+  std::array<uint32_t, kMaxRails> rails{};
+  uint32_t count = 0;
+  int64_t work = bytes, speed = 0;
+  for (uint32_t i = 0; i < kMaxRails; ++i) {
+    const uint32_t rail = (load.turn + i) % kMaxRails;
+    if (!(load.usable >> rail & 1)) continue;
+    rails[count++] = rail;
+    work += static_cast<int64_t>(load.backlog[rail]);
+    speed += load.speed[rail];
+  }
+  const auto share = [&](uint32_t rail) {
+    return work * load.speed[rail] / speed - static_cast<int64_t>(load.backlog[rail]);
+  };
+  // Leaves out the rail with the least share for as long as that is too small.
+  for (; count > 1; --count) {
+    uint32_t least = 0;
+    for (uint32_t i = 1; i < count; ++i)
+      if (share(rails[i]) <= share(rails[least])) least = i;
+    if (share(rails[least]) >= limits.min_bytes) break;
+    work -= static_cast<int64_t>(load.backlog[rails[least]]);
+    speed -= load.speed[rails[least]];
+    rails[least] = rails[count - 1];
+  }
+
+  StripePlan plan;
+  uint32_t offset = 0;
+  for (uint32_t i = 0; i < count; ++i) {
+    const uint32_t end = i + 1 == count ? bytes : offset + align_down(share(rails[i]));
+    do {
+      const uint32_t length = std::min(end - offset, limits.max_bytes);
+      plan.stripes[plan.count++] = {offset, length, rails[i]};
+      offset += length;
+    } while (offset != end);
+  }
+  return plan;
+}
+
+}  // namespace weft::rdma
