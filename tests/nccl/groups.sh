@@ -8,6 +8,7 @@ oldest=2.22.3 usual=2.28.9 newest=2.32.7
 declare -A gpus=(
   [p4d]='0000:10:1c.0,0000:20:1c.0'
   [p5]='0000:53:00.0,0000:64:00.0'
+  [p6-b200]='0000:51:00.0,0000:62:00.0'
   [cxi]='0000:43:00.0,0000:83:00.0'
 )
 
@@ -88,6 +89,7 @@ group_efa() {
     skip "set WEFT_CUDA_LIBFABRIC to the prefix of a libfabric that was built with CUDA"
     return
   fi
+  local efa_libraries=$WEFT_CUDA_LIBFABRIC/lib:$WEFT_CUDA_LIBFABRIC/lib64
   # GPU memory is registered by address under the oldest release, and by DMA-BUF under the newest.
   for machine in p4d p5; do
     network=efa-$machine
@@ -100,4 +102,5 @@ group_efa() {
     check "$machine-one-process" gpudirect "$usual" "$network" --gpus "${gpus[$machine]}" \
       one-process
   done
+  failover_with_gpudirect
 }

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # run sets $root, $build, $plugin, $logs, $group and $wanted
+# shellcheck disable=SC2154  # run sets $root, $build, $plugin, $logs, $group and $wanted,
+# and a group that uses the real EFA provider sets $efa_libraries
 # Running tests on the real-NCCL rig, and counting their results.
 
 passed=0 failed=() skipped=0
@@ -50,7 +51,7 @@ on() {
   case $1 in
     tcp) FI_PROVIDER=tcp "${@:2}" ;;
     efa-*)
-      LD_LIBRARY_PATH=$WEFT_CUDA_LIBFABRIC/lib:$WEFT_CUDA_LIBFABRIC/lib64 \
+      LD_LIBRARY_PATH=$efa_libraries \
         "$root/tests/fixtures/run" "$machine" "$root/tests/rigs/real-efa/run" "$machine" "${@:2}" ;;
     *) "$root/scripts/simulate" --built "$build" --machine "${machine/cxi/$cxi_machine}" "$@" ;;
   esac
