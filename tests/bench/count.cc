@@ -1,5 +1,6 @@
 // Calls a net plugin as NCCL does, from one thread that holds both ends, and has callgrind count
-// only those calls. scripts/lib/bench/instructions.py runs it and reads the dumps.
+// only those calls. scripts/lib/bench/callgrind.py runs it and reads the dumps. The scenario
+// `communicators` counts memory instead, and runs without callgrind.
 //
 // usage: count PLUGIN host|cuda SCENARIO BYTES NUMBER
 #include <dlfcn.h>
@@ -14,8 +15,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <fstream>
 #include <map>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "weft/nccl/abi.h"
@@ -28,6 +31,7 @@ constexpr int kSlots = 8;  // of a buffer, and the largest group
 constexpr size_t kSlotBytes = 1 << 20;
 
 std::atomic<uint64_t> clock_us{1'000'000'000};
+thread_local bool is_our_thread = false;
 bool counting = false;
 uint64_t calls = 0;
 
@@ -86,21 +90,26 @@ struct Connection {
   void* target = nullptr;
 };
 
-// One communicator on the first device. A refused call returns null.
-class Communicator {
+// A plugin's first device. A refused call returns null.
+class Net {
  public:
-  Communicator(const char* plugin, int memory, size_t bytes)
+  Net(const char* plugin, int memory, size_t bytes)
       : net_(*find<weft::nccl::NetV11>(load(plugin), "ncclNetPlugin_v11")),
         memory_(memory),
         bytes_(bytes) {
-    weft::nccl::CommConfig config{-1};
     weft::nccl::PropertiesV11 properties{};
     int devices = 0;
-    call("init", net_.init, &context_, 1, &config, print_warnings, decline_event);
+    open_communicator();
     call("devices", net_.devices, &devices);
     call("getProperties", net_.get_properties, 0, &properties);
     std::printf("speed %d\n", properties.speed_mbps);
     allocate(2 * kSlotBytes * kSlots);
+  }
+
+  // Later connections belong to the new one.
+  void open_communicator() {
+    weft::nccl::CommConfig config{-1};
+    call("init", net_.init, &context_, ++communicators_, &config, print_warnings, decline_event);
   }
 
   Connection connect() {
@@ -184,6 +193,7 @@ class Communicator {
   const weft::nccl::NetV11& net_;
   const int memory_;
   const size_t bytes_;
+  uint64_t communicators_ = 0;
   void* context_ = nullptr;
   void* buffer_ = nullptr;
   std::array<void*, 16> parent_{};  // NCCL always passes one
@@ -196,14 +206,14 @@ void settle_simulator() {
 }
 
 // Two seconds pass, in which a plugin can finish what it does once for a new peer.
-void age(Communicator& net, void* waiting) {
+void age(Net& net, void* waiting) {
   for (int i = 0; i < 2048; ++i, clock_us += 1000) net.test_waiting(waiting);
 }
 
 // Each scenario returns the number of things that it counted.
 
 // Receives of `group` buffers, one at a time, with the next one always posted already.
-int steady(Communicator& net, int group) {
+int steady(Net& net, int group) {
   constexpr int kWarmUp = 32, kRounds = 256;
   const Connection connection = net.connect();
   void* next = net.receive(connection, 0, group);
@@ -228,7 +238,7 @@ int steady(Communicator& net, int group) {
 }
 
 // Bursts of `window` messages. A device in another process gets time to go quiet after each step.
-int bursts(Communicator& net, int window) {
+int bursts(Net& net, int window) {
   constexpr int kMessages = 128;
   const auto settle = [] { usleep(8000); };
   const Connection connection = net.connect();
@@ -254,7 +264,7 @@ int bursts(Communicator& net, int window) {
   return kMessages / window * window;
 }
 
-int idle(Communicator& net, int tests) {
+int idle(Net& net, int tests) {
   void* waiting = net.receive(net.connect(), 0);
   age(net, waiting);
   start_counting();
@@ -262,7 +272,7 @@ int idle(Communicator& net, int tests) {
   return tests;
 }
 
-int refused(Communicator& net, int sends) {
+int refused(Net& net, int sends) {
   const Connection connection = net.connect();
   for (int i = -2048; i < sends; ++i) {
     if (i < 0) clock_us += 1000;
@@ -274,7 +284,7 @@ int refused(Communicator& net, int sends) {
 
 // Three seconds pass while `comms` receives wait. Each test has a dump of its own. Every other one
 // is of the same receive, since a plugin may poll only once for each sweep over its comms.
-int waiting(Communicator& net, int comms) {
+int waiting(Net& net, int comms) {
   constexpr int kTests = 6000;
   std::vector<void*> receives(comms);
   for (void*& receive : receives) {
@@ -287,6 +297,35 @@ int waiting(Communicator& net, int comms) {
     CALLGRIND_DUMP_STATS;
   }
   return kTests;
+}
+
+void connect_and_send_one(Net& net) {
+  const Connection connection = net.connect();
+  void *receive = nullptr, *send = nullptr;
+  while (!receive) receive = net.receive(connection, 0);
+  while (!(send = net.send(connection, 0))) net.test_waiting(receive);
+  for (bool done = false; !done;) {
+    done = net.test(receive);
+    done &= net.test(send);
+  }
+}
+
+// As under NCCL, each has a thread of its own. One ends before the next starts, so that they share
+// a stack and a heap. The first also pays for the device.
+int communicators(Net& net, int further) {
+  std::array<long, 2> before{}, after{};  // pages mapped and resident
+  for (int i = 0; i <= further; ++i) {
+    if (i != 0) net.open_communicator();
+    std::thread([&] {
+      is_our_thread = true;
+      connect_and_send_one(net);
+    }).join();
+    if (!(std::ifstream("/proc/self/statm") >> after[0] >> after[1])) fail("cannot read statm");
+    if (i == 0) before = after;
+  }
+  std::printf("mapped %ld\nresident %ld\n", (after[0] - before[0]) * getpagesize(),
+              (after[1] - before[1]) * getpagesize());
+  return further;
 }
 
 }  // namespace
@@ -303,25 +342,28 @@ extern "C" [[gnu::visibility("default")]] int clock_gettime(clockid_t clock,
 
 // A plugin's own thread sleeps for good, or it would do some of the work uncounted.
 extern "C" [[gnu::visibility("default")]] int usleep(useconds_t us) {
-  while (syscall(SYS_gettid) != getpid()) pause();
+  if (!is_our_thread)
+    for (;;) pause();
   const timespec span{us / 1'000'000, static_cast<long>(us % 1'000'000) * 1000};
   return nanosleep(&span, nullptr);
 }
 
 int main(int argc, char** argv) {
+  is_our_thread = true;
   struct Scenario {
-    int (*run)(Communicator&, int);
+    int (*run)(Net&, int);
     long most;
   };
-  const std::map<std::string, Scenario> scenarios{{"steady", {steady, kSlots}},
-                                                  {"bursts", {bursts, kSlots}},
-                                                  {"idle", {idle, 1 << 20}},
-                                                  {"refused", {refused, 1 << 20}},
-                                                  {"waiting", {waiting, 1 << 16}}};
+  const std::map<std::string, Scenario> scenarios{
+      {"steady", {steady, kSlots}},    {"bursts", {bursts, kSlots}},
+      {"idle", {idle, 1 << 20}},       {"refused", {refused, 1 << 20}},
+      {"waiting", {waiting, 1 << 16}}, {"communicators", {communicators, 64}}};
   const std::map<std::string, int> memories{{"host", weft::nccl::kHostMemory},
                                             {"cuda", weft::nccl::kCudaMemory}};
   if (argc != 6 || !memories.contains(argv[2]) || !scenarios.contains(argv[3]))
-    fail("usage: count PLUGIN host|cuda steady|bursts|idle|refused|waiting BYTES NUMBER");
+    fail(
+        "usage: count PLUGIN host|cuda steady|bursts|idle|refused|waiting|communicators "
+        "BYTES NUMBER");
   const Scenario& scenario = scenarios.at(argv[3]);
   const size_t bytes = std::strtoul(argv[4], nullptr, 10);
   const long number = std::strtol(argv[5], nullptr, 10);
@@ -329,7 +371,7 @@ int main(int argc, char** argv) {
   if (number < 1 || number > scenario.most)
     fail("NUMBER must be from 1 to " + std::to_string(scenario.most));
 
-  Communicator net(argv[1], memories.at(argv[2]), bytes);
+  Net net(argv[1], memories.at(argv[2]), bytes);
   const int counted = scenario.run(net, static_cast<int>(number));
   std::printf("counted %d\ncalls %lu\n", counted, calls);
   std::fflush(stdout);

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tool import BenchError, Fabric
 
 Costs = Counter[tuple[str, str]]  # by object and function
+SPEEDS_MBPS = {"null": 400_000, "p5": 400_000, "p4d": 100_000}  # of a device with all its rails
 # callgrind takes a step for each byte of `rep movsb`, with which the simulator would copy payloads.
 QUICK_COPIES = "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x10000000"
 
@@ -22,7 +24,6 @@ class Run:
     dumps: list[Costs]
     counted: int  # messages, or whatever else the scenario repeats
     calls: int  # to the plugin
-    speed_mbps: int  # of the device, which tells how many rails it has
 
 
 def read_dumps(profile: Path) -> Iterator[Costs]:
@@ -51,19 +52,32 @@ def read_dumps(profile: Path) -> Iterator[Costs]:
                 costs = Counter()
 
 
+def drive(
+    build: Path, fabric: Fabric, plugin: Path, arguments: str, wrapper: Sequence[str] = ()
+) -> dict[str, int]:
+    """Runs the program, and returns the numbers that it printed."""
+    command = [*fabric.prefix(build), "timeout", "300", *wrapper]
+    command += [str(build / "tests/bench/count"), str(plugin), *arguments.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise BenchError(
+            f"{shlex.join(command)} exited with {done.returncode}\n{done.stderr}".strip()
+        )
+    said = {name: int(n) for name, n in re.findall(r"^(\w+) (-?\d+)$", done.stdout, re.MULTILINE)}
+    speed = SPEEDS_MBPS.get(fabric.profile, said["speed"])
+    if said["speed"] != speed:
+        raise BenchError(
+            f"{plugin} finds {said['speed']} Mb/s on {fabric.label}, where all rails make {speed}. "
+            "The real provider needs a plugin built with the headers of libfabric 1.22 or later."
+        )
+    return said
+
+
 def run(build: Path, fabric: Fabric, plugin: Path, arguments: str) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder) / "profile"
-        command = [*fabric.using(QUICK_COPIES).prefix(build), "timeout", "300"]
-        command += ["valgrind", "-q", "--tool=callgrind"]
-        command += ["--instr-atstart=no", "--collect-atstart=no", "--combine-dumps=yes"]
-        command += ["--compress-pos=no", f"--callgrind-out-file={profile}"]
-        command += [str(build / "tests/bench/count"), str(plugin), *arguments.split()]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise BenchError(
-                f"{shlex.join(command)} exited with {done.returncode}\n{done.stderr}".strip()
-            )
-        said = dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
-        dumps = list(read_dumps(profile))
-    return Run(dumps, int(said["counted"]), int(said["calls"]), int(said["speed"]))
+        callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={profile}"]
+        callgrind += ["--instr-atstart=no", "--collect-atstart=no", "--combine-dumps=yes"]
+        callgrind += ["--compress-pos=no"]
+        said = drive(build, fabric.using(QUICK_COPIES), plugin, arguments, callgrind)
+        return Run(list(read_dumps(profile)), said["counted"], said["calls"])

@@ -21,7 +21,6 @@ RECORD = ROOT / "tests/bench/instructions.tsv"
 MARGIN = 0.02
 FAILOVER_MARGIN = 0.03
 SKIPPED = 77
-SPEEDS_MBPS = {"null": 400_000, "p5": 400_000, "p4d": 100_000}  # of a device with all its rails
 # The counting program, and what stands in for rdma-core and for CUDA.
 NOT_COUNTED = ("count", "libreal-efa.so", "libcuda.so.1")
 
@@ -48,15 +47,17 @@ GATED = (
     Case("refused", "An `isend` that lacks its grant", NULL, f"cuda refused {LARGE} 4096"),
     Case("tick", "The longest call with 4,094 waiting comms", NULL, "cuda waiting 8 4094", True),
 )
-OTHERS = (
+ON_TCP = (
     Case("sendrecv-tcp", "Sendrecv, 8 B", TCP.using(SENDRECV), "host steady 8 1"),
-    Case("rdma-tcp", "RDMA, 8 B", TCP, "host steady 8 1"),
+    Case("rdma-tcp", "8 B with default settings", TCP, "host steady 8 1"),
+)
+ON_EFA = (
     Case("efa-p5-8x8", "8 B, 8 outstanding", REAL_P5, "cuda bursts 8 8"),
     Case("efa-p5-8x1", "8 B, 1 outstanding", REAL_P5, "cuda bursts 8 1"),
     Case("efa-p5-512Kx8", "512 KiB, 8 outstanding", REAL_P5, f"cuda bursts {LARGE} 8"),
     Case("efa-p4d-512Kx8", "512 KiB, 8 outstanding", REAL_P4D, f"cuda bursts {LARGE} 8"),
 )
-CASES = {case.name: case for case in GATED + OTHERS}
+CASES = {case.name: case for case in GATED + ON_TCP + ON_EFA}
 
 
 @dataclass
@@ -77,9 +78,6 @@ class Count:
 def count(build: Path, case: Case, plugin: Path, settings: tuple[str, ...] = ()) -> Count:
     plugin = plugin.resolve()
     run = callgrind.run(build, case.fabric.using(*settings), plugin, case.arguments)
-    speed = SPEEDS_MBPS.get(case.fabric.profile, run.speed_mbps)
-    if run.speed_mbps != speed:
-        raise BenchError(f"the device of {plugin} has {run.speed_mbps} Mb/s, not {speed}")
 
     def reduced(costs: callgrind.Costs, repeats: int) -> Count:
         kept = {

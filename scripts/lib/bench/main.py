@@ -11,24 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+from instructions import forget_settings
 from rows import ROWS, Bench, Line
 from tool import ROOT, BenchError, Tool
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
-
-
 def markdown(line: Line) -> str:
-    low, high = line.target.low, line.target.high
-    if low is None and high is None:
-        target = met = ""
-    else:
-        target = f"≤ {high:g}" if low is None else f"≥ {low:g}" if high is None else f"{low}–{high}"
-        met = "yes" if line.target.holds(line.value) else "**no**"
-    result = number(line.value) + line.unit + (f" ({line.note})" if line.note else "")
-    cells = [line.measure, line.fabric.label, line.ours, line.other, result, target, met]
-    return "| " + " | ".join(cells) + " |"
+    return f"| {line.measure} | {line.fabric.label} | {line.ours} | {line.other} | {line.result} |"
 
 
 def machine() -> str:
@@ -42,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("peer", nargs="?", type=Path, metavar="PEER_PLUGIN")
     parser.add_argument("--only", default=",".join(ROWS), metavar="ROW,...")
     parser.add_argument("--peer-env", action="append", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--plots", type=Path, default=ROOT / "build/bench", metavar="DIR")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="DIR")
     parser.add_argument("--effort", type=float, default=1, metavar="X")
     parser.add_argument("--list", action="store_true")
     arguments = parser.parse_args()
@@ -64,14 +53,11 @@ def main() -> int:
             print(f"{name:14}{measure.__doc__}")
         return 0
 
-    # "Default settings" must not depend on the caller's shell.
-    for name in [name for name in os.environ if name.startswith(("OFI_NCCL_", "WEFT_SIM_"))]:
-        del os.environ[name]
+    forget_settings()
     peer = arguments.peer.resolve() if arguments.peer else None
-    bench = Bench(Tool(), peer, arguments.peer_env, arguments.effort, arguments.plots)
-    log = ROOT / "build/bench/runs.json"
-    for folder in (log.parent, arguments.plots):
-        folder.mkdir(parents=True, exist_ok=True)
+    bench = Bench(Tool(arguments.build.resolve()), peer, arguments.peer_env, arguments.effort)
+    log = bench.tool.build / "bench/runs.json"
+    log.parent.mkdir(parents=True, exist_ok=True)
 
     lines, failed = [], []
     for name in arguments.only:
@@ -87,8 +73,8 @@ def main() -> int:
         log.write_text(json.dumps(bench.tool.log, indent=1))
 
     print(f"Measured on {machine()}.\n")
-    print("| Measure | Fabric | Weft | Other side | Result (quartiles) | Target | Met |")
-    print("|---" * 7 + "|", *lines, sep="\n")
+    print("| Measure | Fabric | Weft | Other side | Result (quartiles) |")
+    print("|---" * 5 + "|", *lines, sep="\n")
     if not peer:
         print("No PEER_PLUGIN was given, so the comparisons with it are left out.", file=sys.stderr)
     print(f"Every command and its full report is in {log}.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Runs `weft bench` on tcp or on the simulator, and reads its JSON."""
+"""The fabrics, and a way to run `weft bench` on one and read its JSON."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,6 @@ class Fabric:
 TCP = Fabric("tcp", "", ("FI_PROVIDER=tcp",))
 FAILOVER = "OFI_NCCL_RAIL_FAILOVER=1"
 NULL = Fabric("simulated `null`", "null", ("WEFT_SIM_NICS=4",))
-NULL_4_RAILS = Fabric("simulated `null`, 4 rails", "null", ("WEFT_SIM_NICS=4",))
 P4D = Fabric("simulated `p4d`", "p4d", ("WEFT_SIM_NICS=1", "WEFT_SIM_DELAY=0", "WEFT_SIM_REFUSE=0"))
 P5 = Fabric("simulated `p5`", "p5", ("WEFT_SIM_NICS=4", "WEFT_SIM_DELAY=0", "WEFT_SIM_REFUSE=0"))
 REAL = ("REAL_EFA_GPUS=8", "REAL_EFA_JITTER_US=0")
@@ -61,9 +59,9 @@ class Tool:
     def plugin(self) -> Path:
         return self.build / "libnccl-net-weft.so"
 
-    def run(self, fabric: Fabric, options: str, wrapper: Sequence[str] = ()) -> list[Result]:
+    def run(self, fabric: Fabric, options: str) -> list[Result]:
         """Returns the rows of one run."""
-        command = [*fabric.prefix(self.build), *wrapper, str(self.build / "weft"), "bench"]
+        command = [*fabric.prefix(self.build), str(self.build / "weft"), "bench"]
         command += shlex.split(options)
         shown = shlex.join(command[1:]).replace(f"{ROOT}/", "")
         print("+", shown, file=sys.stderr, flush=True)
@@ -73,8 +71,7 @@ class Tool:
             raise BenchError(done.stderr.strip() or f"exit status {done.returncode}")
         report = json.loads(done.stdout)
         self.log.append({"command": shown, "report": report})
+        rails = len(report["plugin"]["devices"][0]["rails"])
+        if fabric.profile in ("null", "p5") and rails != 4:
+            raise BenchError(f"the device has {rails} rails, not 4")
         return list(report["results"])
-
-    def rails(self, side: str = "plugin") -> int:
-        """How many rails the first device had in the last run."""
-        return len(self.log[-1]["report"][side]["devices"][0]["rails"])
