@@ -11,11 +11,16 @@
 namespace weft::sim {
 namespace {
 
+Address address_in(const Domain& domain, const void* name) {
+  std::array<Address, 4> words{};
+  std::memcpy(words.data(), name, domain.interface->name_bytes);
+  return words[0] | (words[2] % kSlotsPerNic) << kLifeBits | words[2] >> 32;
+}
+
 fi_addr_t insert_one(AddressVector& av, const std::byte* name) {
-  Address address = 0;
-  std::memcpy(&address, name, sizeof address);
-  if (process_of(address) == 0 ||
-      std::memcmp(name, name_of(address).data(), av.domain->interface->name_bytes) != 0) {
+  const Address address = address_in(*av.domain, name);
+  if (process_of(address) == 0 || std::memcmp(name, name_of(*av.domain, address).data(),
+                                              av.domain->interface->name_bytes) != 0) {
     return FI_ADDR_NOTAVAIL;
   }
   const auto [known, added] = av.index_of.try_emplace(address, av.entries.size());
@@ -107,14 +112,13 @@ int look_up_address(fid_av* handle, fi_addr_t index, void* name, size_t* bytes) 
   const auto& av = *static_cast<AddressVector*>(handle);
   if (av.at(index) == 0) return -FI_EINVAL;
   const size_t name_bytes = av.domain->interface->name_bytes;
-  std::memcpy(name, name_of(av.at(index)).data(), std::min(*bytes, name_bytes));
+  std::memcpy(name, name_of(*av.domain, av.at(index)).data(), std::min(*bytes, name_bytes));
   *bytes = name_bytes;
   return 0;
 }
 
-const char* print_address(fid_av* /*av*/, const void* name, char* text, size_t* bytes) {
-  Address address = 0;
-  std::memcpy(&address, name, sizeof address);
+const char* print_address(fid_av* handle, const void* name, char* text, size_t* bytes) {
+  const Address address = address_in(*static_cast<AddressVector*>(handle)->domain, name);
   *bytes = 1 + std::snprintf(text, *bytes, "sim://%d/%" PRIu64, process_of(address),
                              address - inbox_of(address));
   return text;
@@ -133,8 +137,13 @@ int close_address_vector(fid* handle) {
 
 }  // namespace
 
-std::array<Address, 4> name_of(Address address) {
-  return {address, ~address, address * 0x9e3779b97f4a7c15, 0x6d69732d74666577};
+std::array<Address, 4> name_of(const Domain& domain, Address address) {
+  // As on EFA: 16 bytes of GID, 2 of queue-pair number, 2 of padding and 4 of Q_Key.
+  const bool has_queue_pairs = domain.profile->efa && !domain.profile->unchecked;
+  const Address gid = has_queue_pairs ? nic_of(address) << (kSlotBits + kLifeBits) : address;
+  const Address rest = address - gid;
+  return {gid, ~gid, rest >> kLifeBits | (rest - slot_of(rest)) << 32,
+          address * 0x9e3779b97f4a7c15};
 }
 
 int open_address_vector(fid_domain* domain, fi_av_attr* /*attr*/, fid_av** result, void* context) {

@@ -128,7 +128,8 @@ int get_name(fid* handle, void* name, size_t* bytes) {
   const auto& endpoint = as<Endpoint>(handle);
   if (!endpoint.enabled) return misuse("an endpoint has no name until it is enabled");
   const size_t room = std::exchange(*bytes, endpoint.interface->name_bytes);
-  if (room != 0) std::memcpy(name, name_of(endpoint.side.name).data(), std::min(room, *bytes));
+  if (room != 0)
+    std::memcpy(name, name_of(*endpoint.domain, endpoint.side.name).data(), std::min(room, *bytes));
   return room < *bytes ? -FI_ETOOSMALL : 0;
 }
 

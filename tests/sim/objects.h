@@ -241,7 +241,7 @@ fi_ops_mr* region_ops();
 fi_ops_ep* option_ops();
 
 // An address as fi_getname gives it. Every byte counts, so that a shortened copy is refused.
-std::array<Address, 4> name_of(Address address);
+std::array<Address, 4> name_of(const Domain& domain, Address address);
 
 // Moves completions to a reader's array, up to the first error.
 ssize_t take_completions(CompletionQueue& cq, void* entries, size_t count, fi_addr_t* sources);

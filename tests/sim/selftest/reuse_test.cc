@@ -67,6 +67,19 @@ TEST_CASE("rule 21: on EFA only a native write reaches a queue pair's next owner
   CHECK(scenario.breaches().empty());
 }
 
+TEST_CASE("rule 21: an EFA name starts with its GID and queue-pair number", "[efa]") {
+  const Scenario scenario("p5");
+  const auto common_bytes = [](const Node::Name& a, const Node::Name& b) {
+    return std::ranges::mismatch(a, b).in1 - a.begin();
+  };
+  Pair p;
+  const Node::Name old_name = p.b.name();
+  p.b.close_endpoint();
+  CHECK(common_bytes(old_name, Node({.nic = 1}).name()) < 16);
+  CHECK(common_bytes(old_name, p.a.name()) == 16);
+  CHECK(common_bytes(old_name, Node().name()) == 20);
+}
+
 TEST_CASE("rule 21: a write that two lives of a queue pair share still ends", "[efa]") {
   const Scenario scenario("p5", {{"QKEY", "ignored"}});
   Pair p;
