@@ -116,22 +116,4 @@ LowLatency safe_low_latency(const Machine& machine, const FabricSummary& fabric)
   return {fabric.ordered_placement, fabric.ordered_placement && !has_grace_hopper(machine)};
 }
 
-// The syntax is "list;collective:list;...". A list that starts with ^ excludes its items, and a
-// collective with no list of its own takes the first, or else everything.
-LowLatency permitted_low_latency(std::string_view nccl_proto) {
-  const std::vector<std::string> entries = split(nccl_proto, ';');
-  if (entries.empty() || entries.front().find(':') != std::string::npos) return {true, true};
-  LowLatency permitted;
-  for (std::string_view list : entries) {
-    if (const size_t colon = list.find(':'); colon != std::string_view::npos) {
-      list.remove_prefix(colon + 1);
-    }
-    const bool excludes = list.starts_with('^');
-    list.remove_prefix(excludes ? 1 : 0);
-    permitted.ll |= lists(list, "LL") != excludes;
-    permitted.ll128 |= lists(list, "LL128") != excludes;
-  }
-  return permitted;
-}
-
 }  // namespace weft::platform

@@ -111,6 +111,28 @@ std::optional<PciDevice> read_device(const std::string& root, const std::string&
   return device;
 }
 
+Machine read_tree(const std::string& root) {
+  std::string base = root.empty() ? "" : real_path(root);
+  if (base.empty()) base = root;
+  if (base == "/") base.clear();
+
+  Machine machine;
+  machine.root = base;
+  const std::string firmware = base + "/sys/devices/virtual/dmi/id/";
+  machine.product_name = read_text(firmware + "product_name");
+  machine.on_ec2 = read_text(firmware + "sys_vendor") == "Amazon EC2";
+  for (const std::string& address : list_folder(base + "/sys/bus/pci/devices")) {
+    if (auto device = read_device(base, address)) machine.devices.push_back(std::move(*device));
+  }
+  const std::string nodes = base + "/sys/devices/system/node/";
+  for (const std::string& node : list_folder(nodes)) {
+    const std::string mask = read_text(nodes + node + "/cpumap");
+    if (!node.starts_with("node") || mask.empty()) continue;
+    machine.cpu_masks[static_cast<int>(std::strtol(&node[4], nullptr, 10))] = mask;
+  }
+  return machine;
+}
+
 }  // namespace
 
 const PciDevice* Machine::find(std::string_view address) const {
@@ -129,25 +151,13 @@ std::vector<const PciDevice*> Machine::all(PciKind kind) const {
 }
 
 Machine read_machine(const Settings& settings, const std::string& root) {
-  std::string base = root.empty() ? "" : real_path(root);
-  if (base.empty()) base = root;
-  if (base == "/") base.clear();
-
-  Machine machine;
-  machine.root = base;
-  const std::string firmware = base + "/sys/devices/virtual/dmi/id/";
-  machine.product_name = settings.force_product_name.empty() ? read_text(firmware + "product_name")
-                                                             : settings.force_product_name;
-  machine.on_ec2 = machine.instance().known() || read_text(firmware + "sys_vendor") == "Amazon EC2";
-  for (const std::string& address : list_folder(base + "/sys/bus/pci/devices")) {
-    if (auto device = read_device(base, address)) machine.devices.push_back(std::move(*device));
-  }
-  const std::string nodes = base + "/sys/devices/system/node/";
-  for (const std::string& node : list_folder(nodes)) {
-    const std::string mask = read_text(nodes + node + "/cpumap");
-    if (!node.starts_with("node") || mask.empty()) continue;
-    machine.cpu_masks[static_cast<int>(std::strtol(&node[4], nullptr, 10))] = mask;
-  }
+  const auto this_machine = [] {
+    static const auto* const kept = new Machine(read_tree(""));  // threads may outlive main
+    return *kept;
+  };
+  Machine machine = root.empty() ? this_machine() : read_tree(root);
+  if (!settings.force_product_name.empty()) machine.product_name = settings.force_product_name;
+  machine.on_ec2 |= machine.instance().known();
   return machine;
 }
 

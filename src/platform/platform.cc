@@ -16,6 +16,7 @@
 #include "weft/platform/machine.h"
 #include "weft/platform/memory_monitor.h"
 #include "weft/platform/nccl_environment.h"
+#include "weft/platform/terms.h"
 #include "weft/platform/topology_file.h"
 #include "weft/platform/variables.h"
 
@@ -158,12 +159,6 @@ void log_devices(const Machine& machine, const FabricSummary& fabric,
   }
 }
 
-// As prepare_fabric read it.
-Machine& this_machine() {
-  static Machine machine;
-  return machine;
-}
-
 }  // namespace
 
 void prepare_fabric(const Machine& machine) {
@@ -206,14 +201,14 @@ std::vector<DevicePlan> plan_devices(const Settings& settings, const Machine& ma
 }
 
 void prepare_fabric(const Settings& settings) {
-  Machine& machine = this_machine() = read_machine(settings);
+  Machine machine = read_machine(settings);
   if (may_use_cxi(machine, environment::get("FI_PROVIDER")))
     machine.monitors = probe_memory_monitors(machine, libfabric_major());
   prepare_fabric(machine);
 }
 
 void report_no_fabric(const Settings& settings, const std::string& reason) {
-  report_no_fabric(settings, this_machine(), reason);
+  report_no_fabric(settings, read_machine(settings), reason);
 }
 
 void report_bad_usage(const Settings& settings, const std::string& reason) {
@@ -225,7 +220,7 @@ void report_bad_usage(const Settings& settings, const std::string& reason) {
 }
 
 std::vector<DevicePlan> plan_devices(const Settings& settings, const FabricSummary& fabric) {
-  Machine& machine = this_machine();
+  Machine machine = read_machine(settings);
   const bool on_pci = std::any_of(fabric.nics.begin(), fabric.nics.end(),
                                   [&](const Nic& nic) { return machine.find(nic.pci_address); });
   if (on_pci && !locate_with_hwloc(machine)) {

@@ -89,10 +89,10 @@ uint32_t read_protocol_list(std::string_view list) {
   return excludes ? kAllProtocols & ~named : named;
 }
 
-uint32_t read_protocols() {
+// The syntax is "list;collective:list;...".
+uint32_t read_protocols(std::string_view text) {
   std::array<uint32_t, kCollectives.size()> sets{};
   sets.fill(kNcclChooses);
-  const std::string text = value_for_nccl("NCCL_PROTO");
   for (const std::string_view entry : tokens(text, ';')) {
     const auto parts = tokens(entry, ':');
     for (size_t i = 0; i < sets.size(); ++i) {
@@ -134,7 +134,7 @@ std::string differs(const char* what, const std::string& here, const std::string
 Terms effective_terms(const DevicePlan& device) {
   Terms terms;
   for (size_t i = 0; i < kNumbers.size(); ++i) terms.numbers[i] = read_number(i);
-  terms.protocols = read_protocols();
+  terms.protocols = read_protocols(value_for_nccl("NCCL_PROTO"));
   terms.latency_ns = static_cast<uint32_t>(std::llround(double{device.latency_us} * 1000));
   return terms;
 }
@@ -155,6 +155,12 @@ std::string latency_difference(const Terms& ours, const Terms& theirs) {
   if (ours.latency_ns == theirs.latency_ns) return {};
   const auto show = [](const Terms& terms) { return format("%.10g us", terms.latency_ns / 1e3); };
   return differs("the latency reported to NCCL (OFI_NCCL_NET_LATENCY)", show(ours), show(theirs));
+}
+
+LowLatency permitted_low_latency(std::string_view nccl_proto) {
+  uint32_t any = 0;
+  for (uint32_t packed = read_protocols(nccl_proto); packed != 0; packed >>= 4) any |= packed & 15;
+  return {.ll = (any & (kNcclChooses | 1)) != 0, .ll128 = (any & (kNcclChooses | 2)) != 0};
 }
 
 bool is_numeric_term(std::string_view variable) {

@@ -38,7 +38,4 @@ struct LowLatency {
 
 LowLatency safe_low_latency(const Machine& machine, const FabricSummary& fabric);
 
-// What a value of NCCL_PROTO lets any collective use.
-LowLatency permitted_low_latency(std::string_view nccl_proto);
-
 }  // namespace weft::platform

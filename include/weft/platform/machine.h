@@ -61,8 +61,8 @@ struct Machine {
   bool has(PciKind kind) const { return !all(kind).empty(); }
 };
 
-// Reads sysfs. `root` is a folder that stands for "/", or empty for this machine. What cannot be
-// read is left out.
+// Reads sysfs. `root` is a folder that stands for "/", or empty for this machine, which is read
+// once and kept. What cannot be read is left out.
 Machine read_machine(const Settings& settings, const std::string& root = "");
 
 // Takes each device's bridges and socket from hwloc. Returns false, changing nothing, if hwloc 2

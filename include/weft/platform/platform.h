@@ -44,8 +44,8 @@ struct DevicePlan {
   std::optional<size_t> spare{};
 };
 
-// Before the first call into libfabric: reads the machine for all that follows, sets libfabric's
-// defaults, and reports stale variables. Throws for a variable that would make libfabric abort.
+// Before the first call into libfabric: sets its defaults, and reports stale variables. Throws
+// for a variable that would make libfabric abort.
 void prepare_fabric(const Settings& settings);
 
 // Discovery failed for the reason given. Logs one line: a prominent warning where the machine has

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "weft/platform/platform.h"
+#include "weft/platform/defaults.h"
 
 namespace weft::platform {
 
@@ -30,6 +30,9 @@ std::string conflict(const Terms& ours, const Terms& theirs);
 
 // Empty, or a clause of the same form.
 std::string latency_difference(const Terms& ours, const Terms& theirs);
+
+// What a value of NCCL_PROTO lets any collective use.
+LowLatency permitted_low_latency(std::string_view nccl_proto);
 
 // Whether this is one of Terms::numbers, which NCCL reads once in a process.
 bool is_numeric_term(std::string_view variable);
