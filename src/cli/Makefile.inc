@@ -4,11 +4,14 @@ if BUILD_TOOL
 bin_PROGRAMS += weft
 endif
 weft_SOURCES = src/cli/command.h src/cli/libfabric.cc src/cli/main.cc \
-  src/cli/launch/channel.h src/cli/launch/channel.cc \
+  src/cli/launch/bytes.h src/cli/launch/channel.h src/cli/launch/channel.cc \
+  src/cli/launch/child.h src/cli/launch/child.cc \
   src/cli/launch/environment.h src/cli/launch/environment.cc \
   src/cli/launch/group.h src/cli/launch/group.cc \
   src/cli/launch/launch.h src/cli/launch/launch.cc \
-  src/cli/launch/rendezvous.h src/cli/launch/rendezvous.cc
+  src/cli/launch/rendezvous.h src/cli/launch/rendezvous.cc \
+  src/cli/traffic/lane.h src/cli/traffic/lane.cc \
+  src/cli/traffic/payload.h src/cli/traffic/payload.cc
 weft_LDADD = libweftdriver.a libweft.a
 
 # Each subcommand adds to weft_SOURCES.

@@ -11,20 +11,27 @@
 
 namespace weft::cli {
 
-// A number of bytes, given with an optional K, M or G (powers of 1024).
-struct ByteSize {
-  uint64_t* bytes;
+template <class Value>
+struct Bounded {
+  Value* value;
+  Value min = 0;
+  Value max = std::numeric_limits<int>::max();
+};
+using Count = Bounded<int>;
+using Real = Bounded<double>;
+using Size = Bounded<uint64_t>;  // in bytes, with an optional K, M or G (powers of 1024)
+
+struct Choice {
+  std::string* value;
+  std::vector<std::string> among;
+  bool is_list = false;  // of several, separated by commas
 };
 
 struct Option {
-  // As in "-b,--minbytes". A name with no dash is a positional argument.
-  std::string names;
+  std::string names;  // as in "-b,--minbytes"
   // Holds the default and receives the value. A bool makes a flag; a vector can be repeated.
-  std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*, ByteSize> target;
+  std::variant<bool*, std::string*, std::vector<std::string>*, Count, Real, Size, Choice> target;
   std::string help;
-  std::vector<std::string> choices = {};  // for a string; empty allows any
-  double min = 0;                         // for a number or a size
-  double max = std::numeric_limits<int>::max();
 };
 
 // The targets must outlive the Command, for example by a shared_ptr that `run` holds.

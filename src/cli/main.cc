@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "cli/command.h"
+#include "cli/stats/display.h"
 #include "config.h"
 #include "weft/base/text.h"
 
@@ -25,30 +26,35 @@ std::vector<Command> all_commands() {
   return {bench_command(), doctor_command(), stats_command(), top_command(), topo_command()};
 }
 
-// Reads a finite number within the option's range, with a K, M or G after it if `is_size`.
-double parse_number(const Option& option, const std::string& text, bool whole, bool is_size) {
-  char* end = nullptr;
-  double value = strtod(text.c_str(), &end);
-  bool valid = end != text.c_str();
-  std::string_view rest = trim(end);
-  if (is_size && !rest.empty()) {
-    const size_t power = std::string_view("KMG").find(static_cast<char>(toupper(rest.front())));
-    if (power != std::string_view::npos) {
-      value *= static_cast<double>(1ULL << (10 * (power + 1)));
-      rest.remove_prefix(equal_ignoring_case(rest.substr(1), "iB") ? 2 : 1);
+// CLI11 would read 010 as eight, and refuse 1e3 for a count and 1.5K for a size.
+CLI::Validator as_decimal(bool is_size) {
+  return {[is_size](std::string& text) {
+            char* end = nullptr;
+            const double number = strtod(text.c_str(), &end);
+            const std::string unit(trim(end));
+            const bool is_unit = unit.empty() || (is_size && isalpha(unit[0]));
+            if (end == text.c_str() || std::isnan(number) || !is_unit) return "malformed";
+            std::string factor = "1" + unit;
+            CLI::AsSizeValue(false)(factor);
+            text = format("%.17g", number * std::stod(factor));
+            return "";
+          },
+          ""};
+}
+
+// May rewrite a value. Returns why it is refused, or nothing.
+using Rule = std::function<std::string(std::string&)>;
+
+// Gives every refusal one form, which says what would do.
+Rule explained(const CLI::Validator& validator, const std::string& wanted) {
+  return [=](std::string& text) {
+    std::string refusal = '"' + text + "\" is not " + wanted;
+    try {
+      return validator(text).empty() ? std::string() : refusal;
+    } catch (const CLI::ValidationError&) {
+      return refusal;
     }
-    if (equal_ignoring_case(rest, "B")) rest = {};
-  }
-  valid = valid && rest.empty() && value >= option.min && value <= option.max;
-  if (!valid || (whole && value != std::floor(value))) {
-    const char* kind = is_size ? "a size such as 512, 64K or 4M,"
-                       : whole ? "a whole number"
-                               : "a number";
-    throw CLI::ValidationError(
-        split(option.names).back(),
-        format("\"%s\" is not %s from %.15g to %.15g", text.c_str(), kind, option.min, option.max));
-  }
-  return value;
+  };
 }
 
 // Adds an option to the parser, by the type of its target.
@@ -60,57 +66,50 @@ struct AddOption {
     app.add_flag_callback(
         option.names, [flag] { *flag = true; }, option.help);
   }
-  void operator()(int* number) const { add_number(number, "N", false); }
-  void operator()(double* number) const { add_number(number, "X", false); }
-  void operator()(ByteSize size) const { add_number(size.bytes, "SIZE", true); }
-
   void operator()(std::string* text) const {
-    std::string choices;
-    for (const std::string& choice : option.choices)
-      choices += (choices.empty() ? "" : "|") + choice;
-    add(choices.empty() ? "TEXT" : choices, *text,
-        [text, choices, &wanted = option](const std::string& value) {
-          for (const std::string& choice : wanted.choices) {
-            if (!equal_ignoring_case(choice, value)) continue;
-            *text = choice;
-            return;
-          }
-          if (!choices.empty()) {
-            throw CLI::ValidationError(split(wanted.names).back(),
-                                       '"' + value + "\" is not one of " + choices);
-          }
-          *text = value;
-        });
+    app.add_option(option.names, *text, option.help)->take_last();
   }
-
   void operator()(std::vector<std::string>* list) const {
-    CLI::Option* added =
-        add("TEXT", "", [list](const std::string& value) { list->push_back(value); });
-    added->take_all();
-    if (added->get_positional()) added->expected(0, -1)->allow_extra_args();
+    app.add_option(option.names, *list, option.help)
+        ->type_name("TEXT")
+        ->expected(1)
+        ->allow_extra_args(false)
+        ->take_all();
   }
-
-  template <class Number>
-  void add_number(Number* number, const char* type, bool is_size) const {
-    const auto preset = static_cast<double>(*number);
-    add(type,
-        preset < option.min || preset > option.max || preset == 0 ? "" : format("%.15g", preset),
-        [number, is_size, &wanted = option](const std::string& value) {
-          *number =
-              static_cast<Number>(parse_number(wanted, value, std::is_integral_v<Number>, is_size));
-        });
-  }
-
-  CLI::Option* add(const std::string& type, const std::string& preset,
-                   const std::function<void(const std::string&)>& store) const {
-    const CLI::callback_t store_each = [store](const CLI::results_t& values) {
-      for (const std::string& value : values) store(value);
-      return true;
+  void operator()(Count count) const { add_number(count, "N", "a whole number"); }
+  void operator()(Real real) const { add_number(real, "X", "a number"); }
+  void operator()(Size size) const { add_number(size, "SIZE", "a size such as 512, 64K or 4M,"); }
+  void operator()(const Choice& choice) const {
+    const std::string all = join(choice.among, "|");
+    const Rule one = explained(CLI::IsMember(choice.among, CLI::ignore_case), "one of " + all);
+    const Rule each = [one](std::string& list) {
+      Lines items = split(list);
+      for (std::string& item : items)
+        if (std::string refusal = one(item); !refusal.empty()) return refusal;
+      list = join(items, ",");
+      return std::string();
     };
-    return app.add_option(option.names, store_each, option.help)
+    add(choice.value, choice.is_list ? "LIST" : all, choice.is_list ? each : one)
+        ->capture_default_str();
+  }
+
+  // A default outside the range, or of 0, stands for a rule that the help gives in words.
+  template <class Value>
+  void add_number(Bounded<Value> number, const char* type, const char* kind) const {
+    const auto [value, min, max] = number;
+    const Rule rule = explained(as_decimal(std::is_same_v<Value, uint64_t>) & CLI::Range(min, max),
+                                format("%s from %.15g to %.15g", kind, 1.0 * min, 1.0 * max));
+    CLI::Option* added = add(value, type, rule);
+    if (*value != 0 && *value >= min && *value <= max) added->capture_default_str();
+  }
+
+  // Of a repeated option, only the last value is checked and kept.
+  CLI::Option* add(auto* value, const std::string& type, const Rule& rule) const {
+    const CLI::Validator of_last = CLI::Validator(rule, "").application_index(0);
+    return app.add_option(option.names, *value, option.help)
         ->type_name(type)
-        ->default_str(preset)
-        ->take_last();
+        ->take_last()
+        ->transform(of_last);
   }
 };
 

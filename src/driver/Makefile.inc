@@ -2,6 +2,7 @@
 noinst_LIBRARIES += libweftdriver.a
 libweftdriver_a_SOURCES = \
   src/driver/buffer.h src/driver/buffer.cc \
+  src/driver/description.h src/driver/description.cc \
   src/driver/log_capture.h src/driver/log_capture.cc \
   src/driver/net.h src/driver/net.cc
 libweftdriver_a_CPPFLAGS = $(AM_CPPFLAGS) \

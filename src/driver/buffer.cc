@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -67,6 +68,19 @@ int gpu_count() {
     return 0;
   }
   return count;
+}
+
+std::string pci_path_of_gpu(int gpu) try {
+  constexpr int kBus = 33, kSlot = 34, kDomain = 50;
+  int device = 0, bus = 0, slot = 0, domain = 0;
+  call_cuda("cuDeviceGet", &device, gpu);
+  call_cuda("cuDeviceGetAttribute", &bus, kBus, device);
+  call_cuda("cuDeviceGetAttribute", &slot, kSlot, device);
+  call_cuda("cuDeviceGetAttribute", &domain, kDomain, device);
+  return std::filesystem::canonical(
+      format("/sys/bus/pci/devices/%04x:%02x:%02x.0", domain, bus, slot));
+} catch (const std::exception&) {
+  return {};
 }
 
 Buffer::Buffer(size_t size, Memory memory, int gpu) : size_(size), memory_(memory), gpu_(gpu) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 #include "weft/nccl/abi.h"
 
@@ -16,6 +17,9 @@ void use_gpu(int gpu);
 
 // The number of GPUs, which is 0 without a working driver.
 int gpu_count();
+
+// Where sysfs has the GPU, or nothing.
+std::string pci_path_of_gpu(int gpu);
 
 // Whole pages. Host memory starts as zeros; GPU memory holds anything. Every call throws Error
 // on failure, and a call on GPU memory binds the calling thread to that GPU.

@@ -1,12 +1,12 @@
 #include "driver/net.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <cstring>
+#include <filesystem>
 
 #include "driver/log_capture.h"
 #include "weft/base/text.h"
@@ -68,6 +68,7 @@ class Plugin final : public Net {
 
   int version() const override { return kVersion; }
   const char* name() const override { return net_.name; }
+  void* find_symbol(const char* symbol) const override { return dlsym(library_.get(), symbol); }
 
   Status init(void** context, uint64_t communicator, nccl::Profiler profiler) override {
     *context = nullptr;
@@ -225,16 +226,12 @@ std::unique_ptr<Net> load_plugin(const std::string& path, int version) {
 }
 
 std::string own_plugin_path() {
-  std::array<char, PATH_MAX> self{};
-  if (readlink("/proc/self/exe", self.data(), self.size() - 1) < 0) {
-    throw Error(Status::system_error, format("cannot read /proc/self/exe: %s", strerror(errno)));
-  }
-  std::string folder = self.data();
-  folder.erase(folder.rfind('/'));
+  std::error_code error;
+  const std::string folder = std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
+  if (error) throw Error(Status::system_error, "cannot read /proc/self/exe: " + error.message());
   for (const char* place : {"", "/" WEFT_LIBDIR_FROM_BINDIR}) {
-    std::array<char, PATH_MAX> resolved{};
-    const std::string path = folder + place + "/libnccl-net-weft.so";
-    if (realpath(path.c_str(), resolved.data())) return resolved.data();
+    const auto path = std::filesystem::canonical(folder + place + "/libnccl-net-weft.so", error);
+    if (!error) return path;
   }
   throw Error(
       Status::system_error,

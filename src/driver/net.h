@@ -52,6 +52,7 @@ class Net {
 
   virtual int version() const = 0;
   virtual const char* name() const = 0;
+  virtual void* find_symbol(const char*) const { return nullptr; }  // in the plugin's library
 
   // The plugin logs to driver/log_capture.h. Before version 11 the context is null.
   virtual Status init(void** context, uint64_t communicator = 0,

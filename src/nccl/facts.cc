@@ -23,11 +23,13 @@ std::string find_fact(std::string_view name, unsigned index) {
     return found.capabilities.protocol == Protocol::rdma ? "RDMA" : "SENDRECV";
   if (name == "why_this_protocol") return found.why_this_protocol;
   if (name == "why_no_gpu_direct") return found.why_no_gpu_direct;
-  if (name == "defect") {
-    const uint32_t release = found.nics.at(0).info->fabric_attr->prov_version;
+  const uint32_t release = found.nics.at(0).info->fabric_attr->prov_version;
+  if (name == "defect")
     return fabric::unavoidable_defects(found.provider, found.fabric, release).at(index);
-  }
+  if (name == "failover_defect")
+    return fabric::failover_defect(found.provider, found.fabric, release);
   const platform::DevicePlan& plan = runtime.device(static_cast<int>(index)).plan();
+  if (name == "spare" && plan.spare) return found.nics[*plan.spare].name;
   std::string nics;
   if (name == "rails")
     for (const size_t rail : plan.rails) nics += (nics.empty() ? "" : " ") + found.nics[rail].name;

@@ -1,4 +1,5 @@
 ops_scripts = \
+  tests/ops/doctor_facts.sh tests/ops/doctor_failover.sh \
   tests/ops/doctor_hosts.sh tests/ops/doctor_mock.sh tests/ops/doctor_plugin.sh \
   tests/ops/counters.sh tests/ops/doctor_releases.sh tests/ops/doctor_sim.sh \
   tests/ops/prometheus.sh tests/ops/stalled_nccl.sh tests/ops/stats.sh tests/ops/top.sh
@@ -22,6 +23,13 @@ check_PROGRAMS += tests/ops/libposing-fabric.so
 tests_ops_libposing_fabric_so_SOURCES = tests/ops/posing_fabric.cc
 tests_ops_libposing_fabric_so_LDFLAGS = -shared
 tests_ops_libposing_fabric_so_LDADD = -ldl
+
+check_PROGRAMS += tests/ops/libnccl-net-factless.so tests/ops/libnccl-net-mute.so
+tests_ops_libnccl_net_factless_so_SOURCES = tests/ops/wrapping_plugin.cc
+tests_ops_libnccl_net_factless_so_LDFLAGS = -shared
+tests_ops_libnccl_net_mute_so_SOURCES = tests/ops/wrapping_plugin.cc
+tests_ops_libnccl_net_mute_so_CPPFLAGS = $(AM_CPPFLAGS) -DMUTE
+tests_ops_libnccl_net_mute_so_LDFLAGS = -shared
 
 if HAVE_CATCH
 check_PROGRAMS += tests/ops/segment_test

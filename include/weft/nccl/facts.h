@@ -12,6 +12,7 @@
 //   why_this_protocol
 //   why_no_gpu_direct
 //   defect              sentence number `index` about what needs a newer libfabric
+//   failover_defect     the sentence that names the libfabric that failover needs, if not this one
 //   rails               the NICs of device `index`, separated by spaces
 //   spare               the NIC that device `index`, if it has one rail, can fail over to
 extern "C" const char* weftFact_v1(const char* name, unsigned index) noexcept;

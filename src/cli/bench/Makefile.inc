@@ -2,7 +2,6 @@ weft_SOURCES += \
   src/cli/bench/command.cc \
   src/cli/bench/json.cc \
   src/cli/bench/pairwise.cc \
-  src/cli/bench/payload.h src/cli/bench/payload.cc \
   src/cli/bench/plan.h src/cli/bench/plan.cc \
   src/cli/bench/proxy.h src/cli/bench/proxy.cc src/cli/bench/traffic.cc \
   src/cli/bench/raw.h src/cli/bench/raw.cc \

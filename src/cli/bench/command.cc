@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cmath>
 #include <cstdio>
 #include <memory>
 
@@ -34,12 +33,7 @@ void refuse_if(bool wrong, const std::string& why) {
 std::vector<Pattern> patterns_in(const std::string& list) {
   std::vector<Pattern> patterns;
   for (const std::string& name : split(list)) {
-    const auto* found =
-        std::find_if(kPatternNames.begin(), kPatternNames.end(),
-                     [&](const char* known) { return equal_ignoring_case(known, name); });
-    refuse_if(found == kPatternNames.end(),
-              "--pattern: \"" + name +
-                  "\" is not one of pingpong, stream, alltoall, register, connect, idle");
+    const auto* found = std::find(kPatternNames.begin(), kPatternNames.end(), name);
     patterns.push_back(static_cast<Pattern>(found - kPatternNames.begin()));
   }
   return patterns.empty() ? std::vector{Pattern::pingpong, Pattern::stream} : patterns;
@@ -116,68 +110,43 @@ Command bench_command() {
   bench::Plan& plan = flags->plan;
   plan.launch.ranks = 2;
   std::vector<Option> options{
-      {"-p,--pattern", &flags->patterns,
+      {"-p,--pattern",
+       Choice{&flags->patterns, {bench::kPatternNames.begin(), bench::kPatternNames.end()}, true},
        "List of pingpong, stream (these two by default), alltoall, register, connect, idle"},
-      {"-b,--minbytes", ByteSize{&flags->min_bytes}, "Smallest message (8)"},
-      {"-e,--maxbytes", ByteSize{&flags->max_bytes},
+      {"-b,--minbytes", Size{&flags->min_bytes}, "Smallest message (8)"},
+      {"-e,--maxbytes", Size{&flags->max_bytes},
        "Largest message (4M; --pairwise uses this alone, 1M)"},
-      {"-f,--stepfactor", &flags->factor, "Factor from one size to the next", {}, 1.01, 1 << 30},
-      {"-n,--iters", &plan.iterations, "Iterations at each size, or in each round of --vs", {}, 1},
-      {"-w,--warmup_iters", &plan.warmup, "Untimed iterations before each size"},
-      {"--seconds",
-       &plan.seconds,
-       "Time at each size, in place of -n (0.1; with --vs, 1)",
-       {},
-       0.001,
-       86400},
-      {"--device", &flags->device, "Where the buffers are", {"host", "cuda"}},
-      {"--gpu", &plan.gpu, "The GPU to use (by local rank)"},
-      {"--net-device", &plan.net_device, "The plugin's device to use (by local rank)"},
-      {"--ranks",
-       &plan.launch.ranks,
-       "Ranks to fork without a launcher; one talks to itself",
-       {},
-       1,
-       1024},
-      {"-t,--threads",
-       &plan.threads,
-       "Threads in each rank, each with its own communicator",
-       {},
-       1,
-       bench::kMaxThreads},
-      {"--comms", &plan.comms, "Comms for each peer, direction and thread", {}, 1, 65536},
-      {"--outstanding",
-       &plan.outstanding,
-       "Requests in flight on each comm",
-       {},
-       1,
-       nccl::kMaxRequests},
-      {"--regions", &plan.regions, "Live regions in the register pattern", {}, 1, 1 << 24},
+      {"-f,--stepfactor", Real{&flags->factor, 1.01, 1 << 30}, "Factor from one size to the next"},
+      {"-n,--iters", Count{&plan.iterations, 1},
+       "Iterations at each size, or in each round of --vs"},
+      {"-w,--warmup_iters", Count{&plan.warmup}, "Untimed iterations before each size"},
+      {"--seconds", Real{&plan.seconds, 0.001, 86400},
+       "Time at each size, in place of -n (0.1; with --vs, 1)"},
+      {"--device", Choice{&flags->device, {"host", "cuda"}}, "Where the buffers are"},
+      {"--gpu", Count{&plan.gpu}, "The GPU to use (by local rank)"},
+      {"--net-device", Count{&plan.net_device}, "The plugin's device to use (by local rank)"},
+      {"--ranks", Count{&plan.launch.ranks, 1, 1024},
+       "Ranks to fork without a launcher; one talks to itself"},
+      {"-t,--threads", Count{&plan.threads, 1, launch::kMaxThreads},
+       "Threads in each rank, each with its own communicator"},
+      {"--comms", Count{&plan.comms, 1, 65536}, "Comms for each peer, direction and thread"},
+      {"--outstanding", Count{&plan.outstanding, 1, nccl::kMaxRequests},
+       "Requests in flight on each comm"},
+      {"--regions", Count{&plan.regions, 1, 1 << 24}, "Live regions in the register pattern"},
       {"--plugin", &flags->ours.plugin, "Path of a net plugin (Weft's), or raw or raw-write"},
       {"--env", &flags->ours.environment, "NAME=VALUE for that plugin alone; may be repeated"},
-      {"--abi",
-       &plan.abi,
-       "Version of the plugin interface (the newest)",
-       {},
-       driver::kOldestVersion,
-       driver::kNewestVersion},
+      {"--abi", Count{&plan.abi, driver::kOldestVersion, driver::kNewestVersion},
+       "Version of the plugin interface (the newest)"},
       {"--vs", &flags->other.plugin, "Compare with another plugin's path, self, raw or raw-write"},
       {"--vs-env", &flags->other.environment, "NAME=VALUE for the other plugin alone"},
-      {"--rounds",
-       &plan.rounds,
-       "Rounds of --vs (96), or partners for each host in --pairwise (all)",
-       {},
-       1},
+      {"--rounds", Count{&plan.rounds, 1},
+       "Rounds of --vs (96), or partners for each host in --pairwise (all)"},
       {"--pin", &plan.pin, "Pin each thread to a CPU, as --vs always does"},
       {"--gaps", &plan.gaps, "Report the longest time without a finished request"},
       {"--pairwise", &flags->pairwise,
        "Test each pair of hosts on each rail, and name the bad ones"},
-      {"--slow-below",
-       &plan.slow_below,
-       "Share of the median below which a pair is slow",
-       {},
-       0,
-       1},
+      {"--slow-below", Real{&plan.slow_below, 0, 1},
+       "Share of the median below which a pair is slow"},
       {"--json", &plan.json, "Print JSON in place of tables"},
   };
   launch::add_options(plan.launch, options);

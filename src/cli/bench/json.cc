@@ -17,11 +17,11 @@ Json json_of(const Contender& contender, const Description& description) {
   json["abi"] = description.abi;
   json["environment"] = contender.environment;
   json["devices"] = Json::array();
-  for (const Description::Device& device : description.devices) {
+  for (const driver::Device& device : description.devices) {
     json["devices"].push_back({{"name", device.name},
                                {"rails", device.rails},
-                               {"gpu_memory", (device.pointer_support & nccl::kCudaMemory) != 0},
-                               {"dmabuf", (device.pointer_support & nccl::kDmaBuf) != 0}});
+                               {"gpu_memory", device.takes(nccl::kCudaMemory)},
+                               {"dmabuf", device.takes(nccl::kDmaBuf)}});
   }
   return json;
 }
@@ -97,7 +97,7 @@ void print_json(const Plan& plan, const launch::Group& group,
     json["vs"] = json_of(plan.contenders[1], contenders[1]);
     json["rounds"] = plan.rounds;
   }
-  for (int rank = 0; rank < group.size(); ++rank) json["hosts"].push_back(group.host(rank));
+  json["hosts"] = group.hosts();
   json["memory"] = plan.memory == driver::Memory::cuda ? "cuda" : "host";
   json["threads"] = plan.threads;
   json["comms"] = plan.comms;

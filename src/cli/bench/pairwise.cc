@@ -75,19 +75,16 @@ class Pairwise {
     Session probe(group_, plan_, plan_.contenders[0], Session::OnFailure::record);
     description_ = probe.description();
     probe.quit();
-    std::vector<std::string> mine;
-    for (const Description::Device& device : description_.devices) {
-      mine.push_back(launch::pack(device.rails.empty() ? std::vector{device.name} : device.rails));
-    }
-    const std::vector<std::string> all = group_.all_gather(launch::pack(mine));
+    const auto all = group_.all_gather(description_.devices);
 
     std::map<std::pair<int, int>, std::vector<std::string>> nics;
     for (int host = 0; host < hosts(); ++host) {
-      const std::vector<std::string> devices = launch::unpack(all[ranks_[host]]);
+      const std::vector<driver::Device>& devices = all[ranks_[host]];
       for (int device = 0; device < static_cast<int>(devices.size()); ++device) {
         if (plan_.net_device >= 0 && device != plan_.net_device) continue;
+        const driver::Device& its = devices[device];
         int rail = 0;
-        for (const std::string& nic : launch::unpack(devices[device])) {
+        for (const std::string& nic : its.rails.empty() ? std::vector{its.name} : its.rails) {
           nics.try_emplace({device, rail++}, hosts(), "no such NIC").first->second[host] = nic;
         }
       }

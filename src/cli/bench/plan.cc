@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cli/traffic/payload.h"
+
 namespace weft::bench {
 namespace {
 
@@ -29,16 +31,17 @@ void Sample::add_serial(const Sample& other) {
   add_counts(*this, other);
 }
 
-Slots::Slots(const Plan& plan, size_t peers, size_t message_size)
-    : size(message_size), stride((message_size / 128 + 1) * 128) {
+uint32_t longest_batch(const Plan& plan, size_t peers, size_t size) {
   // A batch spans about as much memory as NCCL's staging buffer. Large messages get more, since
   // the window must fill several times for a stream to reach its pace.
   constexpr size_t kUsualBytes = 4 << 20;
   constexpr size_t kMostBytes = 257 << 20;
   constexpr size_t kMostMessages = 4096;
+  const size_t stride = traffic::Batch{size}.stride();
   const size_t row_bytes = stride * std::max<size_t>(peers, 1) * plan.comms * plan.threads;
-  count = std::clamp<size_t>(kUsualBytes / row_bytes, 4UL * plan.outstanding, kMostMessages);
-  count = std::clamp<size_t>(kMostBytes / row_bytes, 1, count);
+  const size_t usual =
+      std::clamp<size_t>(kUsualBytes / row_bytes, 4UL * plan.outstanding, kMostMessages);
+  return std::clamp<size_t>(kMostBytes / row_bytes, 1, usual);
 }
 
 }  // namespace weft::bench

@@ -20,8 +20,6 @@ inline const char* name_of(Pattern pattern) {
 }
 inline bool moves_data(Pattern pattern) { return pattern <= Pattern::alltoall; }
 
-constexpr int kMaxThreads = 64;
-
 // One side of a comparison.
 struct Contender {
   std::string plugin;                    // a path, or one of raw.h's names
@@ -57,6 +55,8 @@ struct Role {
   std::vector<int> peers;  // may be the rank itself; empty if it sits out
   bool leads = false;      // it sends first, and keeps the time
   int device = -1;         // negative: by local rank
+
+  static auto fields(auto& it) { return std::tie(it.pattern, it.peers, it.leads, it.device); }
 };
 
 // The outcome of some iterations. An iteration is one message on every comm, or one operation.
@@ -75,17 +75,7 @@ struct Sample {
   void add_serial(const Sample& other);
 };
 
-// Where messages lie in a comm's buffer. Each message of a batch has a slot of its own, followed
-// by guard bytes, so that every one of them can be checked once the clock has stopped.
-struct Slots {
-  static constexpr size_t kFirst = 4096;  // the page before it serves the ranks' own signals
-
-  Slots(const Plan& plan, size_t peers, size_t message_size);
-  size_t bytes(size_t used) const { return kFirst + used * stride; }
-
-  size_t size;
-  size_t stride;
-  size_t count;
-};
+// The most messages that go on one comm before the clock stops and they are checked.
+uint32_t longest_batch(const Plan& plan, size_t peers, size_t size);
 
 }  // namespace weft::bench

@@ -6,57 +6,44 @@
 
 #include <algorithm>
 
-#include "weft/base/text.h"
-
 namespace weft::bench {
-namespace {
 
 using launch::now_s;
-
-size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
-
-}  // namespace
+using traffic::Lane;
 
 Proxy::Proxy(driver::Net& net, const Plan& plan, Place place)
-    : net_(net), plan_(plan), place_(std::move(place)) {
-  if (plan.memory == driver::Memory::cuda) driver::use_gpu(place_.gpu);
-  driver::check(net_.init(&context_, place_.thread + 1, driver::no_profiler), "init");
+    : site_{.net = net, .gpu = place.gpu}, plan_(plan), place_(std::move(place)) {
+  if (plan.memory == driver::Memory::cuda) driver::use_gpu(site_.gpu);
+  driver::check(net.init(&site_.context, place_.thread + 1, driver::no_profiler), "init");
 }
 
-std::vector<std::string> Proxy::listen(const Role& role, int links_per_peer) {
+void Proxy::listen(const Role& role, bool dmabuf, Handles& handles) {
   role_ = role;
-  driver::Properties properties;
-  driver::check(net_.get_properties(role.device, &properties), "getProperties");
-  if (plan_.memory == driver::Memory::cuda && !(properties.pointer_support & nccl::kCudaMemory)) {
-    throw Error(Status::invalid_usage, format("device %d (%s) cannot use GPU memory", role.device,
-                                              properties.name.c_str()));
-  }
-  use_dmabuf_ = properties.pointer_support & nccl::kDmaBuf;
-
-  const size_t peers = role.peers.size();
+  site_.device = role.device;
+  site_.dmabuf = dmabuf;
   std::vector<Link>& links = links_.empty() ? links_ : further_links_;
-  links = std::vector<Link>(peers * links_per_peer);
+  const size_t numbers = handles.empty() ? 0 : handles[0].size();
+  links.reserve(handles.size() * numbers / plan_.threads);
+  for (uint32_t number = place_.thread; number < numbers; number += plan_.threads) {
+    for (const int peer : role.peers) {
+      links.push_back({peer, number, Lane(site_, Lane::End::sending, peer),
+                       Lane(site_, Lane::End::receiving, peer)});
+    }
+  }
+
   const double start_s = now_s();
   for (size_t i = 0; i < links.size(); ++i) {
-    Link& link = links[i];
-    link.peer = role.peers[i % peers];
-    link.number = static_cast<int>(i / peers) * plan_.threads + place_.thread;
-    require(net_.listen(context_, role.device, link.handle.data(), &link.listener), "listen", link);
+    links[i].in.listen();
+    handles[i % handles.size()][links[i].number] = links[i].in.handle;
     place_.pulse->beat();
   }
   listening_s_ = now_s() - start_s;
-
-  std::vector<std::string> handles(peers);
-  for (size_t i = 0; i < links.size(); ++i) handles[i % peers] += launch::to_bytes(links[i].handle);
-  return handles;
 }
 
-Sample Proxy::connect(const std::vector<std::string>& handles) {
+Sample Proxy::connect(const Handles& handles) {
   std::vector<Link>& links = further_links_.empty() ? links_ : further_links_;
-  for (size_t i = 0; i < links.size(); ++i) {
-    links[i].handle = launch::from_bytes<decltype(Link::handle)>(handles[i % handles.size()].substr(
-        i / handles.size() * nccl::kHandleSize, nccl::kHandleSize));
-  }
+  for (size_t i = 0; i < links.size(); ++i)
+    links[i].out.handle = handles[i % handles.size()].at(links[i].number);
 
   Sample sample;
   if (!further_links_.empty()) {
@@ -68,14 +55,16 @@ Sample Proxy::connect(const std::vector<std::string>& handles) {
   }
 
   establish(links_);
-  size_t bytes = Slots::kFirst;
+  size_t bytes = kSignalBytes;
   for (const size_t size : plan_.sizes) {
-    const Slots slots(plan_, role_.peers.size(), size);
-    if (moves_data(role_.pattern)) bytes = std::max(bytes, slots.bytes(slots.count));
+    const traffic::Batch longest{size, longest_batch(plan_, role_.peers.size(), size),
+                                 kSignalBytes};
+    if (moves_data(role_.pattern)) bytes = std::max(bytes, longest.end());
   }
   for (Link& link : links_) {
-    equip(link.in, bytes);
-    equip(link.out, bytes);
+    link.in.equip(bytes, plan_.memory);
+    link.out.equip(bytes, plan_.memory);
+    place_.pulse->beat();
   }
   return sample;
 }
@@ -85,16 +74,10 @@ void Proxy::establish(std::span<Link> links) {
   for (bool waiting = true; waiting; rest(idle_passes)) {
     waiting = false;
     for (Link& link : links) {
-      if (link.out.comm && link.in.comm) continue;
-      if (!link.out.comm) {
-        require(net_.connect(context_, role_.device, link.handle.data(), &link.out.comm), "connect",
-                link);
-      }
-      if (!link.in.comm) {
-        require(net_.accept(link.listener, &link.in.comm), "accept", link);
-        if (link.in.comm) require(net_.close_listen(link.listener), "closeListen", link);
-      }
-      if (link.out.comm && link.in.comm) {
+      if (link.out.comm() && link.in.comm()) continue;
+      link.out.establish();
+      if (link.in.establish()) link.in.stop_listening();
+      if (link.out.comm() && link.in.comm()) {
         place_.pulse->beat();
         idle_passes = 0;
       } else {
@@ -112,27 +95,6 @@ void Proxy::rest(unsigned& idle_passes) {
   if (++idle_passes > 64) sched_yield();
 }
 
-void Proxy::equip(Lane& lane, size_t bytes) {
-  lane.buffer.emplace(bytes, plan_.memory, place_.gpu);
-  lane.mhandle = register_memory(lane.comm, *lane.buffer, 0, bytes);
-  place_.pulse->beat();
-}
-
-void* Proxy::register_memory(void* comm, const driver::Buffer& buffer, size_t offset, size_t size) {
-  void* mhandle = nullptr;
-  const int fd = use_dmabuf_ && size == buffer.size() ? buffer.export_dmabuf() : -1;
-  if (fd < 0) {
-    driver::check(net_.reg_mr(comm, buffer.data() + offset, size, buffer.type(), &mhandle),
-                  "regMr");
-    return mhandle;
-  }
-  const Status status =
-      net_.reg_mr_dmabuf(comm, buffer.data(), size, buffer.type(), 0, fd, &mhandle);
-  close(fd);
-  driver::check(status, "regMrDmaBuf");
-  return mhandle;
-}
-
 Sample Proxy::measure(size_t size, uint64_t iterations) {
   if (links_.empty()) return {};
   const double start_s = now_s();
@@ -144,14 +106,17 @@ Sample Proxy::measure(size_t size, uint64_t iterations) {
 }
 
 Sample Proxy::time_registration(uint64_t iterations) {
-  void* const comm = links_[0].in.comm;
-  const size_t page = page_bytes();
+  void* const comm = links_[0].in.comm();
+  const size_t page = sysconf(_SC_PAGESIZE);
   // A free page between regions keeps a cache from merging them.
   const auto register_region = [&](size_t number) {
-    return register_memory(comm, *region_memory_, 2 * page * number, page);
+    void* region = nullptr;
+    void* data = region_memory_->data() + 2 * page * number;
+    driver::check(site_.net.reg_mr(comm, data, page, region_memory_->type(), &region), "regMr");
+    return region;
   };
   if (regions_.empty()) {
-    region_memory_.emplace(2 * page * plan_.regions, plan_.memory, place_.gpu);
+    region_memory_.emplace(2 * page * plan_.regions, plan_.memory, site_.gpu);
     for (int number = 0; number < plan_.regions; ++number) {
       regions_.push_back(register_region(number));
       place_.pulse->beat();
@@ -163,7 +128,7 @@ Sample Proxy::time_registration(uint64_t iterations) {
   const double start_s = now_s();
   for (uint64_t i = 0; i < iterations; ++i) {
     const uint64_t scattered = (++batches_ * 0x9e3779b97f4a7c15) >> 32;
-    driver::check(net_.dereg_mr(comm, register_region((scattered * regions_.size()) >> 32)),
+    driver::check(site_.net.dereg_mr(comm, register_region((scattered * regions_.size()) >> 32)),
                   "deregMr");
     place_.pulse->beat();
   }
@@ -173,18 +138,14 @@ Sample Proxy::time_registration(uint64_t iterations) {
 
 void Proxy::disconnect() {
   for (void* region : regions_) {
-    driver::check(net_.dereg_mr(links_[0].in.comm, region), "deregMr");
+    driver::check(site_.net.dereg_mr(links_[0].in.comm(), region), "deregMr");
     place_.pulse->beat();
   }
   regions_.clear();
   for (std::vector<Link>* links : {&further_links_, &links_}) {
     for (Link& link : *links) {
-      for (Lane* lane : {&link.out, &link.in}) {
-        if (lane->buffer) require(net_.dereg_mr(lane->comm, lane->mhandle), "deregMr", link);
-        lane->buffer.reset();
-      }
-      require(net_.close_send(link.out.comm), "closeSend", link);
-      require(net_.close_recv(link.in.comm), "closeRecv", link);
+      link.out.close();
+      link.in.close();
       place_.pulse->beat();
     }
     links->clear();
@@ -192,6 +153,6 @@ void Proxy::disconnect() {
   batches_ = 0;
 }
 
-void Proxy::finalize() { driver::check(net_.finalize(context_), "finalize"); }
+void Proxy::finalize() { driver::check(site_.net.finalize(site_.context), "finalize"); }
 
 }  // namespace weft::bench

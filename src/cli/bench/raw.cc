@@ -1,9 +1,6 @@
 #include "cli/bench/raw.h"
 
-#include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
-#include <rdma/fi_domain.h>
-#include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
@@ -16,31 +13,13 @@
 #include <map>
 
 #include "weft/base/text.h"
+#include "weft/fabric/handles.h"
 
 namespace weft::bench {
 namespace {
 
-void expect(ssize_t result, const char* call) {
-  if (result >= 0) return;
-  throw Error(Status::system_error,
-              format("%s failed: %s", call, fi_strerror(static_cast<int>(-result))));
-}
-
-struct CloseFid {
-  template <class Fid>
-  void operator()(Fid* object) const {
-    fi_close(&object->fid);
-  }
-};
-template <class Fid>
-using Owned = std::unique_ptr<Fid, CloseFid>;
-
-template <class Fid, class Open>
-Owned<Fid> open_fid(const char* call, Open open) {
-  Fid* object = nullptr;
-  expect(open(&object), call);
-  return Owned<Fid>(object);
-}
+using fabric::open_object;
+using fabric::Owned;
 
 struct Operation {
   fi_context2 context;  // first, so that a completion leads here
@@ -86,26 +65,29 @@ struct RawComm {
 };
 
 struct Endpoint {
-  explicit Endpoint(fi_info* chosen) : info(chosen) {
+  explicit Endpoint(fi_info* chosen) : info(chosen), nic(info->domain_attr->name) {
     fi_cq_attr cq_attributes{};
     cq_attributes.format = FI_CQ_FORMAT_DATA;
     fi_av_attr av_attributes{};
-    fabric = open_fid<fid_fabric>(
-        "fi_fabric", [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
-    domain = open_fid<fid_domain>(
-        "fi_domain", [&](auto out) { return fi_domain(fabric.get(), info, out, nullptr); });
-    cq = open_fid<fid_cq>("fi_cq_open", [&](auto out) {
+    fabric = open_object<fid_fabric>(
+        "fi_fabric", nic, [&](auto out) { return fi_fabric(info->fabric_attr, out, nullptr); });
+    domain = open_object<fid_domain>(
+        "fi_domain", nic, [&](auto out) { return fi_domain(fabric.get(), info, out, nullptr); });
+    cq = open_object<fid_cq>("fi_cq_open", nic, [&](auto out) {
       return fi_cq_open(domain.get(), &cq_attributes, out, nullptr);
     });
-    av = open_fid<fid_av>("fi_av_open", [&](auto out) {
+    av = open_object<fid_av>("fi_av_open", nic, [&](auto out) {
       return fi_av_open(domain.get(), &av_attributes, out, nullptr);
     });
-    ep = open_fid<fid_ep>("fi_endpoint",
-                          [&](auto out) { return fi_endpoint(domain.get(), info, out, nullptr); });
+    ep = open_object<fid_ep>("fi_endpoint", nic, [&](auto out) {
+      return fi_endpoint(domain.get(), info, out, nullptr);
+    });
     expect(fi_ep_bind(ep.get(), &cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
     expect(fi_ep_bind(ep.get(), &av->fid, 0), "fi_ep_bind");
     expect(fi_enable(ep.get()), "fi_enable");
   }
+
+  void expect(ssize_t result, const char* call) const { weft::fabric::check(result, call, nic); }
 
   RawComm& add_comm() {
     RawComm& comm = comms.emplace_back();
@@ -133,7 +115,7 @@ struct Endpoint {
   }
 
   Owned<fid_mr> register_memory(void* data, size_t size, uint64_t access) {
-    Owned<fid_mr> region = open_fid<fid_mr>("fi_mr_reg", [&](auto out) {
+    Owned<fid_mr> region = open_object<fid_mr>("fi_mr_reg", nic, [&](auto out) {
       return fi_mr_reg(domain.get(), data, size, access, 0, ++last_key, 0, out, nullptr);
     });
     if (info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
@@ -189,6 +171,7 @@ struct Endpoint {
   }
 
   fi_info* info;
+  const std::string nic;
   Owned<fid_fabric> fabric;
   Owned<fid_domain> domain;
   Owned<fid_cq> cq;
@@ -203,7 +186,7 @@ struct Endpoint {
 class Raw final : public driver::Net {
  public:
   explicit Raw(bool writes) : writes_(writes) {
-    const InfoList hints(fi_allocinfo(), fi_freeinfo);
+    const Owned<fi_info> hints(fi_allocinfo());
     hints->caps = FI_TAGGED | (writes ? FI_RMA | FI_WRITE | FI_REMOTE_WRITE : 0);
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
@@ -211,9 +194,9 @@ class Raw final : public driver::Net {
     hints->domain_attr->cq_data_size = writes ? 4 : 0;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-    fi_info* found = nullptr;
-    expect(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints.get(), &found), "fi_getinfo");
-    info_.reset(found);
+    info_ = open_object<fi_info>("fi_getinfo", "of any kind", [&](auto out) {
+      return fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints.get(), out);
+    });
   }
 
   int version() const override { return 0; }
@@ -342,8 +325,6 @@ class Raw final : public driver::Net {
   Status close_listen(void*) override { return Status::ok; }
 
  private:
-  using InfoList = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
-
   static RawComm& comm_of(void* opaque) { return *static_cast<RawComm*>(opaque); }
 
   static Operation& prepare(RawComm& comm, size_t size) {
@@ -366,7 +347,7 @@ class Raw final : public driver::Net {
   }
 
   bool writes_;
-  InfoList info_{nullptr, fi_freeinfo};
+  Owned<fi_info> info_;
 };
 
 }  // namespace

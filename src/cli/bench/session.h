@@ -2,25 +2,12 @@
 // the plugin becomes an error that says what it was waiting for.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "cli/bench/server.h"
 
 namespace weft::bench {
-
-struct Description {
-  struct Device {
-    std::string name;
-    int pointer_support;
-    std::vector<std::string> rails;  // empty if the plugin does not say
-  };
-  std::string plugin;
-  std::string name;
-  int abi = 0;
-  std::vector<Device> devices;
-};
 
 // All ranks call open, measure and close together.
 class Session {
@@ -42,38 +29,14 @@ class Session {
   void quit();
 
  private:
-  class Process {
-   public:
-    Process(launch::Group& group, const Plan& plan, const Contender& contender);
-    Process(const Process&) = delete;
-    Process& operator=(const Process&) = delete;
-    ~Process();
-
-    std::vector<std::string> call(const Order& order, std::vector<std::string> items);
-
-   private:
-    struct Unmap {
-      void operator()(Pulses* pulses) const;
-    };
-    std::string await_answer(Order::Step step);
-    std::string describe_stall(Order::Step step) const;
-    void await_end(bool expected);
-
-    launch::Group& group_;
-    const Plan& plan_;
-    std::unique_ptr<Pulses, Unmap> pulses_;
-    launch::Channel channel_;
-    pid_t pid_ = -1;
-  };
-
-  std::vector<std::string> call(const Order& order, std::vector<std::string> items = {});
-  std::vector<std::string> connect(uint64_t links_per_peer);
+  Answer call(const Order& order);  // which is blank after a failure
+  Sample connect(uint64_t links_per_peer);
 
   launch::Group& group_;
   const Plan& plan_;
   const Contender contender_;
   const OnFailure on_failure_;
-  Process process_;
+  launch::Child child_;
   Description description_;
   Role role_;
   std::string failure_;

@@ -175,7 +175,7 @@ class Sweep {
   // Enough to fill the window several times.
   uint64_t fewest_iterations(size_t size) const {
     const size_t wanted = pattern_ == Pattern::pingpong ? 8 : 4 * plan_.outstanding;
-    return std::min(Slots(plan_, peers(), size).count, wanted);
+    return std::min<size_t>(longest_batch(plan_, peers(), size), wanted);
   }
 
   uint64_t iterations_for(double seconds, const Tally& like, size_t size) const {

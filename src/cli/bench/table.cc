@@ -61,11 +61,11 @@ void print_contender(const char* label, const Contender& contender,
   for (const std::string& setting : contender.environment) printf(" %s", setting.c_str());
   printf("\n");
   for (size_t i = 0; i < description.devices.size(); ++i) {
-    const Description::Device& device = description.devices[i];
+    const driver::Device& device = description.devices[i];
     printf("#   device %zu: %s", i, device.name.c_str());
     if (device.rails.size() > 1) printf(", %zu rails", device.rails.size());
-    if (device.pointer_support & nccl::kCudaMemory) printf(", GPU memory");
-    if (device.pointer_support & nccl::kDmaBuf) printf(", DMA-BUF");
+    if (device.takes(nccl::kCudaMemory)) printf(", GPU memory");
+    if (device.takes(nccl::kDmaBuf)) printf(", DMA-BUF");
     printf("\n");
   }
 }
@@ -87,8 +87,7 @@ void print_preamble(const Plan& plan, const launch::Group& group,
                     const std::vector<Description>& contenders) {
   print_contender("Plugin", plan.contenders[0], contenders[0]);
   if (contenders.size() > 1) print_contender("Against", plan.contenders[1], contenders[1]);
-  std::set<std::string> hosts;
-  for (int rank = 0; rank < group.size(); ++rank) hosts.insert(group.host(rank));
+  const std::set hosts(group.hosts().begin(), group.hosts().end());
   printf("# Ranks %d, hosts %zu, %s memory, threads %d, comms %d, outstanding %d", group.size(),
          hosts.size(), plan.memory == driver::Memory::cuda ? "GPU" : "host", plan.threads,
          plan.comms, plan.outstanding);

@@ -1,35 +1,31 @@
-// A proxy's data calls. Like NCCL, it retries a post that gives no request, tests only the oldest
-// request of each comm, posts receives ahead, and flushes what arrives in GPU memory.
+// A proxy's timed traffic, on all of its links at once.
 #include <algorithm>
 #include <cstdio>
 
-#include "cli/bench/payload.h"
 #include "cli/bench/proxy.h"
 #include "weft/base/text.h"
 
 namespace weft::bench {
 
 using launch::now_s;
+using traffic::Batch;
 
 Sample Proxy::time_traffic(size_t size, uint64_t iterations) {
-  const Slots slots(plan_, role_.peers.size(), size);
+  const uint32_t longest = longest_batch(plan_, role_.peers.size(), size);
   Sample total;
   // Batches of equal length, since a short last one would be mostly start and finish.
-  for (uint64_t batches = (iterations + slots.count - 1) / slots.count; batches > 0; --batches) {
-    const auto used = static_cast<uint32_t>(iterations / batches);
-    total.add_serial(time_batch(slots, used));
-    iterations -= used;
+  for (uint64_t batches = (iterations + longest - 1) / longest; batches > 0; --batches) {
+    const auto count = static_cast<uint32_t>(iterations / batches);
+    total.add_serial(time_batch(size, count));
+    iterations -= count;
   }
   return total;
 }
 
-Sample Proxy::time_batch(const Slots& slots, uint32_t used) {
+Sample Proxy::time_batch(size_t size, uint32_t count) {
   const bool one_way = role_.pattern == Pattern::stream && !alone();
-  Transfer transfer{.size = slots.size,
-                    .first_offset = Slots::kFirst,
-                    .stride = slots.stride,
-                    .sends = one_way && !role_.leads ? 0 : used,
-                    .receives = one_way && role_.leads ? 0 : used,
+  Transfer transfer{.sent = {size, one_way && !role_.leads ? 0 : count, kSignalBytes},
+                    .received = {size, one_way && role_.leads ? 0 : count, kSignalBytes},
                     .receive_window = static_cast<uint32_t>(plan_.outstanding)};
   if (role_.pattern == Pattern::pingpong) {
     transfer.lead = role_.leads ? 1 : 0;
@@ -38,9 +34,8 @@ Sample Proxy::time_batch(const Slots& slots, uint32_t used) {
 
   ++batches_;
   for (Link& link : links_) {
-    fill_messages(*link.out.buffer, slots, transfer.sends,
-                  payload_key(place_.rank, link.peer, link.number, batches_));
-    fill_with_guard(*link.in.buffer, slots, transfer.receives);
+    link.out.fill(keyed(transfer.sent, place_.rank, link.peer, link));
+    link.in.fill(keyed(transfer.received, link.peer, place_.rank, link));
     place_.pulse->beat();
   }
 
@@ -51,36 +46,43 @@ Sample Proxy::time_batch(const Slots& slots, uint32_t used) {
   signal(true, true);
 
   Sample sample;
-  calls_ = 0;
+  site_.calls = 0;
   const double start_s = now_s();
-  start(links_, transfer);
-  sample.calls = calls_;
+  run(links_, transfer);
+  sample.calls = site_.calls;
   // A finished send may still be in a socket's buffer, so the receiver says when all has arrived.
   if (one_way) signal(!role_.leads, role_.leads);
   if (role_.leads) sample.timed_s = now_s() - start_s;
-  sample.messages = transfer.sends * links_.size();
+  sample.messages = transfer.sent.count * links_.size();
   sample.longest_gap_s = longest_gap_s_;
 
   for (const Link& link : links_) {
-    const Verdict verdict =
-        check_messages(*link.in.buffer, slots, transfer.receives,
-                       payload_key(link.peer, place_.rank, link.number, batches_));
-    if (verdict.wrong_bytes > 0 && sample.wrong_bytes == 0) {
-      snprintf(sample.first_wrong.data(), sample.first_wrong.size(), "from rank %d to rank %d, %s",
-               link.peer, place_.rank, verdict.first.c_str());
+    const traffic::Damage damage =
+        link.in.check(keyed(transfer.received, link.peer, place_.rank, link));
+    if (damage.wrong_bytes > 0 && sample.wrong_bytes == 0) {
+      snprintf(sample.first_wrong.data(), sample.first_wrong.size(),
+               "from rank %d to rank %d, byte %zu%s a message of %zu bytes is 0x%02x, not 0x%02x",
+               link.peer, place_.rank, damage.first,
+               damage.first < size ? " of" : ", past the end of", size, damage.found,
+               damage.wanted);
     }
-    sample.wrong_bytes += verdict.wrong_bytes;
+    sample.wrong_bytes += damage.wrong_bytes;
     place_.pulse->beat();
   }
   return sample;
 }
 
+Batch Proxy::keyed(Batch batch, int sender, int receiver, const Link& link) const {
+  batch.key = traffic::make_key({batches_, uint64_t(sender), uint64_t(receiver), link.number});
+  return batch;
+}
+
 Sample Proxy::time_idle_polls(uint64_t iterations) {
-  if (!receives_left_waiting_) {
-    receives_left_waiting_ = true;
+  if (!std::exchange(receives_left_waiting_, true)) {
     for (Link& link : links_) {
-      link.in.posted = link.in.arrived = link.in.done = link.out.posted = link.out.done = 0;
-      for (unsigned idle_passes = 0; !post_receives(link, {.receives = 1});) rest(idle_passes);
+      link.out.begin(kSignal);
+      link.in.begin(kSignal);
+      for (unsigned idle_passes = 0; !link.in.post(1);) rest(idle_passes);
     }
   }
   place_.line_up();
@@ -88,9 +90,8 @@ Sample Proxy::time_idle_polls(uint64_t iterations) {
   const double start_s = now_s();
   for (uint64_t i = 0; i < iterations; ++i) {
     for (Link& link : links_) {
-      if (is_done(link, link.in.request(0), nullptr)) {
+      if (link.in.collect())
         throw Error(Status::internal_error, "a receive finished although nothing was sent");
-      }
     }
     place_.pulse->beat();
   }
@@ -99,19 +100,20 @@ Sample Proxy::time_idle_polls(uint64_t iterations) {
 }
 
 void Proxy::settle() {
-  if (receives_left_waiting_) finish(links_, {.sends = 1, .receives = 1});
-  receives_left_waiting_ = false;
+  if (std::exchange(receives_left_waiting_, false)) finish(links_, {kSignal, kSignal});
 }
 
 // One small message to or from each peer.
 void Proxy::signal(bool send, bool receive) {
-  if (!alone()) start({links_.data(), role_.peers.size()}, {.sends = send, .receives = receive});
+  if (alone()) return;
+  run({links_.data(), role_.peers.size()}, {send ? kSignal : Batch{}, receive ? kSignal : Batch{}});
 }
 
-void Proxy::start(std::span<Link> links, const Transfer& transfer) {
+void Proxy::run(std::span<Link> links, const Transfer& transfer) {
   for (Link& link : links) {
-    link.in.posted = link.in.arrived = link.in.done = link.out.posted = link.out.done = 0;
-    post_receives(link, transfer);
+    link.out.begin(transfer.sent);
+    link.in.begin(transfer.received);
+    link.in.post(transfer.receive_window);
   }
   finish(links, transfer);
 }
@@ -125,11 +127,18 @@ void Proxy::finish(std::span<Link> links, const Transfer& transfer) {
     bool posted = false;
     for (Link& link : links) {
       // In this order, an answer leaves as soon as its ping has arrived.
-      collected |= collect_receive(link, transfer);
-      posted |= post_sends(link, transfer);
-      posted |= post_receives(link, transfer);
-      collected |= collect_send(link, transfer);
-      if (link.out.done < transfer.sends || link.in.done < transfer.receives) unfinished = &link;
+      collected |= link.in.collect();
+      posted |= link.out.post(plan_.outstanding, link.in.done() + transfer.lead);
+      posted |= link.in.post(transfer.receive_window);
+      collected |= link.out.collect();
+      if (!link.out.is_finished() || !link.in.is_finished()) unfinished = &link;
+      if (link.in.wrong_size() || link.out.wrong_size()) [[unlikely]] {
+        const bool received = link.in.wrong_size().has_value();
+        throw Error(Status::internal_error,
+                    format("test reported %d bytes for a message of %zu, exchanged with rank %d",
+                           *(received ? link.in : link.out).wrong_size(),
+                           (received ? transfer.received : transfer.sent).size, link.peer));
+      }
     }
     if (collected && plan_.gaps) {
       const double now = now_s();
@@ -141,91 +150,12 @@ void Proxy::finish(std::span<Link> links, const Transfer& transfer) {
       place_.pulse->beat();
       idle_passes = 0;
     } else {
-      const bool receiving = unfinished->in.done < transfer.receives;
-      place_.pulse->await(receiving ? "a message from" : "a send to", unfinished->peer);
+      place_.pulse->await(unfinished->in.is_finished() ? "a send to" : "a message from",
+                          unfinished->peer);
       rest(idle_passes);
     }
   }
   place_.pulse->await(nullptr, -1);
-}
-
-bool Proxy::collect_receive(Link& link, const Transfer& transfer) {
-  Lane& in = link.in;
-  bool moved = false;
-  if (in.arrived < in.posted && is_done(link, in.request(in.arrived), &transfer.size)) {
-    void*& flush = in.request(in.arrived) = nullptr;  // which stands for "already flushed"
-    if (plan_.memory == driver::Memory::cuda && transfer.size > 0) {
-      void* data = in.buffer->data() + transfer.first_offset + in.arrived * transfer.stride;
-      int size = static_cast<int>(transfer.size);
-      require(net_.iflush(in.comm, 1, &data, &size, &in.mhandle, &flush), "iflush", link);
-    }
-    ++in.arrived;
-    moved = true;
-  }
-  if (in.done < in.arrived) {
-    int flushed = 1;
-    if (void* flush = in.request(in.done))
-      require(net_.test(flush, &flushed, nullptr), "test", link);
-    in.done += flushed != 0;
-    moved |= flushed != 0;
-  }
-  return moved;
-}
-
-bool Proxy::post_sends(Link& link, const Transfer& transfer) {
-  Lane& out = link.out;
-  const uint32_t before = out.posted;
-  const uint32_t limit =
-      std::min({transfer.sends, out.done + plan_.outstanding, link.in.done + transfer.lead});
-  for (; out.posted < limit; ++out.posted) {
-    void* data = out.buffer->data() + transfer.first_offset + out.posted * transfer.stride;
-    void*& request = out.request(out.posted) = nullptr;
-    require(net_.isend(out.comm, data, transfer.size, 0, out.mhandle, &request), "isend", link);
-    if (!request) break;
-  }
-  return out.posted != before;
-}
-
-bool Proxy::post_receives(Link& link, const Transfer& transfer) {
-  Lane& in = link.in;
-  const uint32_t before = in.posted;
-  const uint32_t limit = std::min(transfer.receives, in.done + transfer.receive_window);
-  for (; in.posted < limit; ++in.posted) {
-    void* data = in.buffer->data() + transfer.first_offset + in.posted * transfer.stride;
-    size_t size = transfer.size;
-    int tag = 0;
-    void*& request = in.request(in.posted) = nullptr;
-    require(net_.irecv(in.comm, 1, &data, &size, &tag, &in.mhandle, &request), "irecv", link);
-    if (!request) break;
-  }
-  return in.posted != before;
-}
-
-bool Proxy::collect_send(Link& link, const Transfer& transfer) {
-  Lane& out = link.out;
-  if (out.done == out.posted || !is_done(link, out.request(out.done), &transfer.size)) return false;
-  ++out.done;
-  return true;
-}
-
-// A request that is done must report `size`, if that is given.
-bool Proxy::is_done(const Link& link, void* request, const size_t* size) {
-  int done = 0;
-  int sizes[8] = {};
-  require(net_.test(request, &done, sizes), "test", link);
-  if (done && size && static_cast<size_t>(sizes[0]) != *size) [[unlikely]] {
-    throw Error(Status::internal_error,
-                format("test reported %d bytes for a message of %zu, exchanged with rank %d",
-                       sizes[0], *size, link.peer));
-  }
-  return done != 0;
-}
-
-void Proxy::require(Status status, const char* call, const Link& link) {
-  ++calls_;
-  if (status != Status::ok) [[unlikely]] {
-    driver::check(status, format("%s, on a comm with rank %d,", call, link.peer).c_str());
-  }
 }
 
 }  // namespace weft::bench

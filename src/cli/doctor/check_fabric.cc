@@ -10,9 +10,12 @@ namespace weft::cli::doctor {
 namespace {
 
 void check_provider(const Host& host, const Inspection& plugin, Findings& findings) {
-  const std::string provider = plugin.provider();
+  const driver::Facts& facts = plugin.facts;
+  const std::string& provider = facts.provider;
   if (provider.empty()) return;
-  Finding finding{"provider", Grade::ok, *plugin.log.find("Selected provider is ")};
+  Finding finding{"provider", Grade::ok, provider};
+  if (!facts.fabric.empty()) finding.message += ", fabric is " + facts.fabric;
+  if (!facts.nics.empty()) finding.message += " (found " + facts.nics + " nics)";
   const std::string expected = platform::expected_fabric_name(host.machine);
   if (!expected.empty() && provider != "efa" && provider != "cxi") {
     finding.grade = Grade::failure;
@@ -26,21 +29,14 @@ void check_provider(const Host& host, const Inspection& plugin, Findings& findin
   findings.push_back(finding);
 }
 
-void check_defects(const Inspection& plugin, Findings& findings) {
-  constexpr std::string_view kStart = "Defect of this libfabric: ";
-  for (const std::string& line : plugin.log.infos) {
-    if (!line.starts_with(kStart)) continue;
-    findings.push_back(
-        {"libfabric", Grade::warning, line.substr(kStart.size()),
-         "Put that release first on LD_LIBRARY_PATH; on AWS, update the EFA installer."});
-  }
-}
+constexpr char kUpdateLibfabric[] =
+    "Put that release first on LD_LIBRARY_PATH; on AWS, update the EFA installer.";
 
 void check_rails(const Host& host, const Inspection& plugin, Findings& findings) {
   std::set<std::string> nics;
   std::set<size_t> widths;
   for (size_t index = 0; index < plugin.devices.size(); ++index) {
-    const Device& device = plugin.devices[index];
+    const driver::Device& device = plugin.devices[index];
     std::string message =
         format("device %zu (%s), %g Gbit/s", index, device.name.c_str(), device.speed_mbps / 1e3);
     if (!device.rails.empty()) message += ": " + join(device.rails, " ");
@@ -57,7 +53,7 @@ void check_rails(const Host& host, const Inspection& plugin, Findings& findings)
   }
   const size_t complete = host.machine.instance().nics;
   const bool narrowed = host.settings.only_rail >= 0 || host.settings.force_num_rails > 0;
-  if (plugin.provider() == "efa" && !nics.empty() && nics.size() < complete && !narrowed) {
+  if (plugin.facts.provider == "efa" && !nics.empty() && nics.size() < complete && !narrowed) {
     const std::string unopened = platform::diagnose_device_files(host.machine);
     findings.push_back({"rails", Grade::warning,
                         format("%zu of the %zu EFA devices of a %s are in use", nics.size(),
@@ -69,9 +65,44 @@ void check_rails(const Host& host, const Inspection& plugin, Findings& findings)
   }
 }
 
+void check_protocol(const driver::Facts& facts, Findings& findings) {
+  if (facts.protocol.empty()) return;
+  const std::string& why = facts.why_this_protocol;
+  findings.push_back(
+      {"protocol", Grade::ok, facts.protocol + (why.empty() ? "" : " (" + why + ")")});
+}
+
+void check_failover(const Inspection& plugin, Findings& findings) {
+  if (plugin.facts.protocol != "RDMA") {
+    findings.push_back({"failover", Grade::warning, "the sendrecv protocol has no failover",
+                        "Unset OFI_NCCL_RAIL_FAILOVER, and expect a failed NIC to end the job."});
+    return;
+  }
+  if (!plugin.facts.failover_defect.empty())
+    findings.push_back(
+        {"failover", Grade::warning, plugin.facts.failover_defect, kUpdateLibfabric});
+  for (size_t index = 0; index < plugin.devices.size(); ++index) {
+    const driver::Device& device = plugin.devices[index];
+    const size_t nics = std::set(device.rails.begin(), device.rails.end()).size();
+    Finding finding{"failover", Grade::ok, format("device %zu (%s) ", index, device.name.c_str())};
+    if (nics > 1) {
+      finding.message += format("would fail over among its %zu NICs", nics);
+    } else if (!device.spare.empty()) {
+      finding.message += "would fail over to the spare NIC " + device.spare;
+    } else {
+      finding.grade = Grade::warning;
+      finding.message += "has one NIC and no spare, so it has no failover";
+      finding.remedy =
+          "A spare is another NIC under the same GPU's PCIe switch. If `weft topo` shows one, give "
+          "it to this job.";
+    }
+    findings.push_back(finding);
+  }
+}
+
 bool all_devices_take(const Inspection& plugin, int kind) {
   return std::all_of(plugin.devices.begin(), plugin.devices.end(),
-                     [&](const Device& device) { return (device.pointer_support & kind) != 0; });
+                     [&](const driver::Device& device) { return device.takes(kind); });
 }
 
 void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& findings) {
@@ -80,7 +111,7 @@ void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& find
     findings.push_back(
         {"dmabuf", Grade::ok,
          all_devices_take(plugin, nccl::kDmaBuf) ? "GPU memory can be registered through DMA-BUF"
-         : plugin.provider() == "cxi"
+         : plugin.facts.provider == "cxi"
              ? "GPU memory is registered by address, as the cxi provider ignores a DMA-BUF"
              : "GPU memory is registered by address; DMA-BUF needs libfabric 1.20, Linux 5.12, "
                "NVIDIA's open driver and OFI_NCCL_DISABLE_DMABUF unset"});
@@ -91,15 +122,13 @@ void check_gpu_direct(const Host& host, const Inspection& plugin, Findings& find
     findings.push_back({"gpudirect", Grade::ok, "not needed, as there is no GPU"});
     return;
   }
-  const auto reason = plugin.log.find("GPUDirect RDMA is off: ");
-  const auto names = [&](const char* cause) {
-    return reason && reason->find(cause) != std::string::npos;
-  };
+  const std::string& reason = plugin.facts.why_no_gpu_direct;
+  const auto names = [&](const char* cause) { return reason.find(cause) != std::string::npos; };
   const bool waived = host.settings.disable_gdr || host.settings.disable_gdr_required_check;
   findings.push_back(
       {"gpudirect", expected && !waived ? Grade::failure : Grade::warning,
        "GPUDirect RDMA is off, so NCCL copies all traffic through host memory" +
-           (reason ? ": " + *reason : ""),
+           (reason.empty() ? "" : ": " + reason),
        host.settings.disable_gdr         ? "unset OFI_NCCL_DISABLE_GDR"
        : names("FI_EFA_USE_DEVICE_RDMA") ? "unset FI_EFA_USE_DEVICE_RDMA"
        : names("cudaMemcpy")             ? "Use libfabric 2.0 or newer, with GDRCopy."
@@ -115,8 +144,10 @@ void check_warnings(const Host& host, const Inspection& plugin, Findings& findin
   for (const std::string& line : plugin.log.warnings) {
     const bool covered = line.starts_with("Ignoring ") || line.starts_with("Running on the ") ||
                          line.starts_with("GPUDirect RDMA is off") ||
+                         line.starts_with("OFI_NCCL_RAIL_FAILOVER has no effect") ||
+                         line == plugin.facts.failover_defect ||
                          std::count(host.complaints.begin(), host.complaints.end(), line) != 0;
-    if (covered && plugin.weft_version()) continue;
+    if (covered && plugin.is_weft()) continue;
     const bool corrupts = line.find("corrupt data") != std::string::npos;
     findings.push_back({"log", corrupts ? Grade::failure : Grade::warning, line,
                         "Do as the plugin says; --verbose shows its whole log."});
@@ -131,12 +162,12 @@ bool is_software_provider(const std::string& provider) {
 }
 
 void check_fabric(const Host& host, const Inspection& plugin, Findings& findings) {
-  check_defects(plugin, findings);
+  for (const std::string& defect : plugin.facts.defects)
+    findings.push_back({"libfabric", Grade::warning, defect, kUpdateLibfabric});
   check_provider(host, plugin, findings);
   check_rails(host, plugin, findings);
-  if (const auto protocol = plugin.log.find("Using transport protocol ")) {
-    findings.push_back({"protocol", Grade::ok, *protocol});
-  }
+  check_protocol(plugin.facts, findings);
+  if (host.settings.rail_failover && plugin.is_weft()) check_failover(plugin, findings);
   check_gpu_direct(host, plugin, findings);
   check_warnings(host, plugin, findings);
 }

@@ -82,7 +82,7 @@ void check_locked_memory(const Host& host, const Inspection& plugin, Findings& f
                   format("locked memory is limited to %ju KiB", uintmax_t{locked->limit >> 10}),
                   "Run `ulimit -l unlimited`. For Docker add --ulimit memlock=-1; for slurmd or "
                   "containerd set LimitMEMLOCK=infinity in its systemd unit."};
-  const std::string provider = plugin.provider();
+  const std::string& provider = plugin.facts.provider;
   const bool pins = provider.empty() ? !platform::expected_fabric_name(host.machine).empty()
                                      : !is_software_provider(provider);
   if (!pins) {

@@ -29,7 +29,7 @@ std::string how_to_choose_weft() {
 }
 
 std::string how_to_fix_init(const Host& host, const Inspection& plugin) {
-  if (!plugin.weft_version()) return how_to_choose_weft();
+  if (!plugin.is_weft()) return how_to_choose_weft();
   if (has_fatal_variable(host)) return "Unset the fatal variables.";
   if (!platform::expected_fabric_name(host.machine).empty()) {
     return platform::diagnose_missing_fabric(host.machine) + '.';
@@ -68,11 +68,11 @@ Finding rejection(const Host& host, const Inspection& plugin) {
 }
 
 Finding acceptance(const Inspection& plugin, const std::string& introduction) {
-  const auto version = plugin.weft_version();
-  const std::string message = introduction + plugin.path + " (" +
-                              (version ? "Weft " + *version : "not Weft") + ", interface v" +
-                              plugin.abi + ", network \"" + plugin.network + "\")";
-  if (version) return {"plugin", Grade::ok, message};
+  const std::string maker = plugin.is_weft() ? "Weft " + plugin.facts.weft_version : "not Weft";
+  const std::string message = introduction + plugin.path +
+                              format(" (%s, interface v%d, network \"%s\")", maker.c_str(),
+                                     plugin.abi, plugin.network.c_str());
+  if (plugin.is_weft()) return {"plugin", Grade::ok, message};
   return {"plugin", Grade::warning, message, how_to_choose_weft()};
 }
 
@@ -140,7 +140,7 @@ Inspection check_plugin(const Session& session, const Host& host, const std::str
     }
     passed_over.push_back(rejection(host, plugin));
     if (tried_weft) continue;
-    tried_weft = plugin.weft_version().has_value();
+    tried_weft = plugin.is_weft();
     last = std::move(plugin);
   }
   if (passed_over.empty()) {

@@ -1,4 +1,4 @@
-// The checks of one rank that move no data. Each appends its findings.
+// The checks of one rank. Each appends its findings.
 #pragma once
 
 #include "cli/doctor/inspection.h"
@@ -35,5 +35,9 @@ void check_fabric(const Host& host, const Inspection& plugin, Findings& findings
 bool is_software_provider(const std::string& provider);
 
 void check_locked_memory(const Host& host, const Inspection& plugin, Findings& findings);
+
+// Every rank must call it. Those with a working plugin form a ring that changes host wherever it
+// can; a rank that is alone sends to itself.
+void check_transfers(const Session& session, const Inspection& plugin, Findings& findings);
 
 }  // namespace weft::cli::doctor

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "cli/doctor/checks.h"
-#include "cli/doctor/transfer.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/launch.h"
 
@@ -23,12 +22,6 @@ struct Options {
   bool verbose = false;
 };
 
-Lines hosts_of(const launch::Group& group) {
-  Lines hosts;
-  for (int rank = 0; rank < group.size(); ++rank) hosts.push_back(group.host(rank));
-  return hosts;
-}
-
 // What ranks must have in common, or had better.
 struct Trait {
   const char* name;
@@ -37,16 +30,17 @@ struct Trait {
 };
 
 constexpr Trait kTraits[] = {
-    {"provider", Grade::failure, [](const Inspection& each) { return each.provider(); }},
-    {"protocol", Grade::failure, [](const Inspection& each) { return each.protocol(); }},
+    {"provider", Grade::failure, [](const Inspection& each) { return each.facts.provider; }},
+    {"protocol", Grade::failure, [](const Inspection& each) { return each.facts.protocol; }},
     {"Weft version", Grade::warning,
-     [](const Inspection& each) { return each.weft_version().value_or("none"); }},
+     [](const Inspection& each) { return each.is_weft() ? each.facts.weft_version : "none"; }},
     {"libfabric version", Grade::warning,
      [](const Inspection& each) { return each.libfabric_version; }},
     {"number of rails", Grade::warning,
      [](const Inspection& each) {
        size_t rails = 0;
-       for (const Device& device : each.devices) rails += std::max<size_t>(device.rails.size(), 1);
+       for (const driver::Device& device : each.devices)
+         rails += std::max<size_t>(device.rails.size(), 1);
        return std::to_string(rails);
      }},
 };
@@ -55,7 +49,7 @@ void check_agreement(launch::Group& group, const Inspection& plugin, Findings& f
   const size_t before = findings.size();
   size_t compared = 0;
   for (const Trait& trait : kTraits) {
-    const Lines values = group.all_gather(plugin.works() ? trait.of(plugin) : "");
+    const Lines values = group.all_gather(plugin.works() ? trait.of(plugin) : std::string());
     std::map<std::string, std::vector<int>> ranks_by_value;
     for (int rank = 0; rank < group.size(); ++rank) {
       if (!values[rank].empty()) ranks_by_value[values[rank]].push_back(rank);
@@ -64,7 +58,7 @@ void check_agreement(launch::Group& group, const Inspection& plugin, Findings& f
     if (ranks_by_value.size() < 2) continue;
     Lines parts;
     for (const auto& [value, ranks] : ranks_by_value) {
-      parts.push_back(value + " on " + name_ranks(ranks, hosts_of(group)));
+      parts.push_back(value + " on " + name_ranks(ranks, group.hosts()));
     }
     findings.push_back({"ranks", trait.if_different,
                         "the " + std::string(trait.name) + " differs: " + join(parts, "; "),
@@ -102,16 +96,14 @@ int conclude(const Summary& summary, const Options& options) {
 
 int run_rank(launch::Group& group, const Options& options) {
   Findings findings;
-  Summary summary(hosts_of(group));
+  Summary summary(group.hosts());
   try {
     check_all({group, options.launch.timeout_s, options.verbose}, options, findings);
-    Lines to_each(group.size());
-    to_each[0] = pack_findings(findings);
-    const Lines from_each = group.all_to_all(to_each);
+    std::vector<Findings> to_each(group.size());
+    to_each[0] = findings;
+    const std::vector<Findings> from_each = group.all_to_all(to_each);
     if (group.rank() != 0) return 0;
-    for (int rank = 0; rank < group.size(); ++rank) {
-      summary.add(rank, unpack_findings(from_each[rank]));
-    }
+    for (int rank = 0; rank < group.size(); ++rank) summary.add(rank, from_each[rank]);
   } catch (const launch::GroupError& error) {
     if (group.rank() == 0) {
       launch::show_progress(group, "");

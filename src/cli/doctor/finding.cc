@@ -1,9 +1,9 @@
 #include "cli/doctor/finding.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
-#include "cli/launch/channel.h"
 #include "cli/stats/display.h"
 #include "weft/base/text.h"
 
@@ -15,25 +15,6 @@ const char* name_of(Grade grade) {
 }
 
 }  // namespace
-
-std::string pack_findings(const Findings& findings) {
-  Lines items;
-  for (const Finding& each : findings) {
-    items.push_back(
-        launch::pack({each.check, launch::to_bytes(each.grade), each.message, each.remedy}));
-  }
-  return launch::pack(items);
-}
-
-Findings unpack_findings(const std::string& packed) {
-  Findings findings;
-  for (const std::string& item : launch::unpack(packed)) {
-    const Lines fields = launch::unpack(item);
-    const Grade grade = std::min(launch::from_bytes<Grade>(fields.at(1)), Grade::failure);
-    findings.push_back({fields.at(0), grade, fields.at(2), fields.at(3)});
-  }
-  return findings;
-}
 
 std::string name_ranks(const std::vector<int>& ranks, const std::vector<std::string>& hosts) {
   constexpr size_t kMostNamed = 8;
@@ -71,9 +52,9 @@ std::string Summary::text() const {
   const auto line = [&](const char* grade, const std::string& check, const std::string& rest) {
     text += format("%-8s %-10s ", grade, printable(check).c_str()) + printable(rest) + '\n';
   };
-  size_t counts[3] = {};
+  std::array<size_t, 3> counts{};
   for (const auto& [finding, ranks] : entries_) {
-    ++counts[static_cast<int>(finding.grade)];
+    ++counts.at(static_cast<size_t>(finding.grade));
     line(finding.grade == Grade::failure ? "FAILURE" : name_of(finding.grade), finding.check,
          finding.message);
     if (ranks.size() < hosts_.size()) line("", "", "on " + name_ranks(ranks, hosts_));

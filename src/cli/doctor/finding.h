@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace weft::cli::doctor {
@@ -16,12 +17,9 @@ struct Finding {
   std::string remedy = {};  // every warning and failure has one
 
   bool operator==(const Finding&) const = default;
+  static auto fields(auto& it) { return std::tie(it.check, it.grade, it.message, it.remedy); }
 };
 using Findings = std::vector<Finding>;
-
-// For sending to another rank.
-std::string pack_findings(const Findings& findings);
-Findings unpack_findings(const std::string& packed);
 
 // The findings of all ranks, with those that several share listed once.
 class Summary {

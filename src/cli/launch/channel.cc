@@ -13,19 +13,7 @@
 namespace weft::launch {
 namespace {
 
-using Length = uint32_t;
 constexpr Length kMaxLength = 1U << 28;
-
-void append_item(std::string& packed, std::string_view item) {
-  packed += to_bytes(static_cast<Length>(item.size()));
-  packed += item;
-}
-
-// The length of the first item; nothing if too few bytes are there to tell.
-std::optional<Length> first_length(std::string_view packed) {
-  if (packed.size() < sizeof(Length)) return std::nullopt;
-  return from_bytes<Length>(packed.substr(0, sizeof(Length)));
-}
 
 int to_ms(double seconds) { return static_cast<int>(seconds * 1000); }
 
@@ -57,8 +45,7 @@ std::pair<Channel, Channel> Channel::make_pair() {
 }
 
 bool Channel::send(std::string_view message, double timeout_s) {
-  std::string framed;
-  append_item(framed, message);
+  const std::string framed = to_item(message);
   for (std::string_view rest = framed; !rest.empty();) {
     const ssize_t sent = ::send(fd_, rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent >= 0) {
@@ -97,25 +84,6 @@ void wait_for_input(const std::vector<int>& fds, double timeout_s) {
   watched.reserve(fds.size());
   for (const int fd : fds) watched.push_back({fd, POLLIN, 0});
   poll(watched.data(), watched.size(), to_ms(timeout_s));
-}
-
-std::string pack(const std::vector<std::string>& items) {
-  std::string packed;
-  for (const std::string& item : items) append_item(packed, item);
-  return packed;
-}
-
-std::vector<std::string> unpack(std::string_view packed) {
-  std::vector<std::string> items;
-  while (!packed.empty()) {
-    const std::optional<Length> length = first_length(packed);
-    if (!length || packed.size() - sizeof(Length) < *length) {
-      throw Error(Status::remote_error, "another rank sent a malformed message");
-    }
-    items.emplace_back(packed.substr(sizeof(Length), *length));
-    packed.remove_prefix(sizeof(Length) + *length);
-  }
-  return items;
 }
 
 }  // namespace weft::launch

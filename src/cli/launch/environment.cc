@@ -9,19 +9,15 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 
 namespace weft::launch {
 namespace {
 
-std::string variable(const char* name) {
-  const char* value = getenv(name);
-  return value ? std::string(trim(value)) : std::string();
-}
-
 int number_in(const char* name) {
-  const std::string text = variable(name);
+  const std::string text = environment::get(name);
   int value = -1;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || value < 0) {
@@ -38,48 +34,24 @@ struct Convention {
   const char* rank;
   const char* size;
   const char* local_size;
-  std::array<const char*, 2> job;
+  const char* job;
+  const char* step;  // these two tell one launch from another
 };
 
 // Launchers nest, and the innermost counts: torchrun or mpirun under srun, or mpirun in a pod that
 // was given torchrun's variables. A Slurm batch script has a rank but no step, so it is no launch.
 constexpr Convention kConventions[] = {
-    {Launcher::torchrun,
-     "TORCHELASTIC_RUN_ID",
-     "RANK",
-     "WORLD_SIZE",
-     "LOCAL_WORLD_SIZE",
-     {"MASTER_ADDR", "MASTER_PORT"}},
-    {Launcher::open_mpi,
-     "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_RANK",
-     "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_SIZE",
-     {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
-    {Launcher::pmi,
-     "MPI_LOCALNRANKS",
-     "PMI_RANK",
-     "PMI_SIZE",
-     "MPI_LOCALNRANKS",
-     {"SLURM_JOB_ID", "PMI_SIZE"}},
-    {Launcher::slurm,
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_PROCID",
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_STEP_TASKS_PER_NODE",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-    {Launcher::pmi,
-     "PMI_SIZE",
-     "PMI_RANK",
-     "PMI_SIZE",
-     "MPI_LOCALNRANKS",
-     {"PMI_JOBID", "PMI_SIZE"}},
-    {Launcher::torchrun,
-     "WORLD_SIZE",
-     "RANK",
-     "WORLD_SIZE",
-     "LOCAL_WORLD_SIZE",
-     {"MASTER_ADDR", "MASTER_PORT"}},
+    {Launcher::torchrun, "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE",
+     "MASTER_ADDR", "MASTER_PORT"},
+    {Launcher::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"},
+    {Launcher::pmi, "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "SLURM_JOB_ID",
+     "PMI_SIZE"},
+    {Launcher::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+     "SLURM_STEP_TASKS_PER_NODE", "SLURM_JOB_ID", "SLURM_STEP_ID"},
+    {Launcher::pmi, "PMI_SIZE", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_JOBID", "PMI_SIZE"},
+    {Launcher::torchrun, "WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR",
+     "MASTER_PORT"},
 };
 
 // Open MPI keeps the hosts in its PMIx server. These few layouts are fixed by the PMIx standard.
@@ -153,47 +125,7 @@ std::string share_through_pmi(int rank, double timeout_s) {
   return host;
 }
 
-}  // namespace
-
-std::optional<Placement> find_placement() {
-  for (const Convention& known : kConventions) {
-    if (variable(known.sign).empty()) continue;
-    const Placement found{known.launcher, number_in(known.rank), number_in(known.size),
-                          variable(known.local_size) == variable(known.size),
-                          variable(known.job[0]) + "/" + variable(known.job[1])};
-    if (found.rank >= found.size) {
-      throw Error(Status::invalid_usage, format("%s is %d, which is not below %s, %d", known.rank,
-                                                found.rank, known.size, found.size));
-    }
-    return found;
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string> find_root_host(const Placement& placement, double timeout_s) {
-  if (placement.one_host) return "127.0.0.1";
-  std::string host;
-  switch (placement.launcher) {
-    case Launcher::torchrun: break;
-    case Launcher::slurm: host = first_slurm_host(variable("SLURM_STEP_NODELIST")); break;
-    case Launcher::open_mpi: host = ask_pmix().value_or(""); break;
-    case Launcher::pmi:
-      if (!variable("PMI_FD").empty()) host = share_through_pmi(placement.rank, timeout_s);
-      break;
-  }
-  if (host.empty()) host = variable("MASTER_ADDR");
-  return host.empty() ? std::nullopt : std::optional(host);
-}
-
-int default_port(const Placement& placement) {
-  constexpr int kFirstPort = 21000;
-  constexpr uint32_t kPorts = 4000;
-  uint32_t hash = 0;
-  for (const char letter : placement.job) hash = hash * 31 + static_cast<unsigned char>(letter);
-  const int port = kFirstPort + static_cast<int>(hash % kPorts);
-  return std::to_string(port) == variable("MASTER_PORT") ? port + 1 : port;
-}
-
+// The first name in a Slurm list such as "gpu-[07-09,12],login".
 std::string first_slurm_host(const std::string& list) {
   std::string host;
   bool in_range = false;
@@ -211,6 +143,47 @@ std::string first_slurm_host(const std::string& list) {
     }
   }
   return host;
+}
+
+}  // namespace
+
+std::optional<Placement> find_placement() {
+  for (const Convention& known : kConventions) {
+    if (environment::get(known.sign).empty()) continue;
+    const Placement found{known.launcher, number_in(known.rank), number_in(known.size),
+                          environment::get(known.local_size) == environment::get(known.size),
+                          environment::get(known.job) + "/" + environment::get(known.step)};
+    if (found.rank >= found.size) {
+      throw Error(Status::invalid_usage, format("%s is %d, which is not below %s, %d", known.rank,
+                                                found.rank, known.size, found.size));
+    }
+    return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> find_root_host(const Placement& placement, double timeout_s) {
+  if (placement.one_host) return "127.0.0.1";
+  std::string host;
+  switch (placement.launcher) {
+    case Launcher::torchrun: break;
+    case Launcher::slurm: host = first_slurm_host(environment::get("SLURM_STEP_NODELIST")); break;
+    case Launcher::open_mpi: host = ask_pmix().value_or(""); break;
+    case Launcher::pmi:
+      if (!environment::get("PMI_FD").empty()) host = share_through_pmi(placement.rank, timeout_s);
+      break;
+  }
+  if (host.empty()) host = environment::get("MASTER_ADDR");
+  return host.empty() ? std::nullopt : std::optional(host);
+}
+
+int default_port(const Placement& placement) {
+  constexpr int kFirstPort = 21000;
+  constexpr uint32_t kPorts = 4000;
+  uint32_t hash = 0;
+  for (const char letter : placement.job) hash = hash * 31 + static_cast<unsigned char>(letter);
+  const int port = kFirstPort + static_cast<int>(hash % kPorts);
+  return std::to_string(port) == environment::get("MASTER_PORT") ? port + 1 : port;
 }
 
 std::string this_host() {

@@ -25,9 +25,6 @@ std::optional<std::string> find_root_host(const Placement& placement, double tim
 // A port that follows from the job, apart from torchrun's and from the ephemeral ones.
 int default_port(const Placement& placement);
 
-// The first name in a Slurm list such as "gpu-[07-09,12],login".
-std::string first_slurm_host(const std::string& list);
-
 std::string this_host();
 
 }  // namespace weft::launch

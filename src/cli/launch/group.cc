@@ -38,31 +38,28 @@ int Group::local_size() const {
   return static_cast<int>(std::count(hosts_.begin(), hosts_.end(), host(rank_)));
 }
 
-std::vector<std::string> Group::all_gather(const std::string& mine) {
+std::string Group::gather_bytes(const std::string& mine) {
   if (rank_ != 0) {
     send(peers_[0], kData, mine);
-    return unpack(receive_from_all()[0]);
+    return receive_from_all()[0];
   }
-  std::vector<std::string> all = receive_from_all();
-  all.insert(all.begin(), mine);
-  const std::string packed = pack(all);
-  for (Peer& peer : peers_) send(peer, kData, packed);
+  std::string all = to_item(mine) + to_bytes(receive_from_all());
+  for (Peer& peer : peers_) send(peer, kData, all);
   return all;
 }
 
-std::vector<std::string> Group::all_to_all(const std::vector<std::string>& to_each) {
-  // The other ranks send one message and unpack the answer, just as they do to gather.
-  if (rank_ != 0) return all_gather(pack(to_each));
+std::string Group::transpose_bytes(const std::string& to_each) {
+  // The other ranks send one message and take the answer, just as they do to gather.
+  if (rank_ != 0) return gather_bytes(to_each);
 
-  std::vector<std::vector<std::string>> rows{to_each};
-  for (const std::string& packed : receive_from_all()) rows.push_back(unpack(packed));
+  using Table = std::vector<std::vector<std::string>>;
+  const auto rows = from_bytes<Table>(to_item(to_each) + to_bytes(receive_from_all()));
   const auto column = [&rows](int rank) {
-    std::vector<std::string> items;
-    items.reserve(rows.size());
-    for (const auto& row : rows) items.push_back(row.at(rank));
+    std::string items;
+    for (const auto& row : rows) items += to_item(row.at(rank));
     return items;
   };
-  for (Peer& peer : peers_) send(peer, kData, pack(column(peer.rank)));
+  for (Peer& peer : peers_) send(peer, kData, column(peer.rank));
   return column(0);
 }
 

@@ -31,14 +31,21 @@ class Group {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(hosts_.size()); }
   const std::string& host(int rank) const { return hosts_.at(rank); }
+  const std::vector<std::string>& hosts() const { return hosts_; }
   std::string describe(int rank) const;  // "rank 3 (host)"
   int local_rank() const;                // among the ranks on this host
   int local_size() const;
 
   // Collectives. Item r of a result comes from rank r; item r of `to_each` goes to it.
-  std::vector<std::string> all_gather(const std::string& mine);
-  std::vector<std::string> all_to_all(const std::vector<std::string>& to_each);
-  void barrier() { all_gather({}); }
+  template <class Value>
+  std::vector<Value> all_gather(const Value& mine) {
+    return from_bytes<std::vector<Value>>(gather_bytes(to_bytes(mine)));
+  }
+  template <class Value>
+  std::vector<Value> all_to_all(const std::vector<Value>& to_each) {
+    return from_bytes<std::vector<Value>>(transpose_bytes(to_bytes(to_each)));
+  }
+  void barrier() { gather_bytes({}); }
 
   // Call this at least once a second during long local work. It tells the others that this rank
   // lives, and throws GroupError if the run has failed elsewhere.
@@ -55,6 +62,8 @@ class Group {
     double heard_at_s;
   };
 
+  std::string gather_bytes(const std::string& mine);
+  std::string transpose_bytes(const std::string& to_each);
   std::vector<std::string> receive_from_all();
   void send(Peer& peer, char kind, const std::string& payload);
   void read_from(Peer& peer);

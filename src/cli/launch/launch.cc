@@ -1,20 +1,15 @@
 #include "cli/launch/launch.h"
 
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <csignal>
 #include <cstdio>
-#include <cstdlib>
 
+#include "cli/launch/child.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/rendezvous.h"
-#include "weft/base/text.h"
 
 namespace weft::launch {
 namespace {
@@ -36,9 +31,7 @@ int run_body(const char* command, Group& group, const Body& body) {
     int status = body(group);
     // A launcher ends the job at the first bad exit, so nobody leaves before rank 0 has printed.
     fflush(stdout);
-    for (const std::string& each : group.all_gather(to_bytes(status))) {
-      status = std::max(status, from_bytes<int>(each));
-    }
+    for (const int each : group.all_gather(status)) status = std::max(status, each);
     return status;
   } catch (const GroupError& error) {
     failure = error.what();
@@ -82,12 +75,8 @@ int run_here(const char* command, const Options& options, const Body& body) {
 void add_options(Options& options, std::vector<cli::Option>& list) {
   list.push_back({"--rendezvous", &options.rendezvous,
                   "Rank 0's HOST, HOST:PORT or :PORT, in place of what the launcher implies"});
-  list.push_back({"--timeout",
-                  &options.timeout_s,
-                  "Seconds to wait for a missing rank or for work that makes no progress",
-                  {},
-                  0.1,
-                  86400});
+  list.push_back({"--timeout", cli::Real{&options.timeout_s, 0.1, 86400},
+                  "Seconds to wait for a missing rank or for work that makes no progress"});
 }
 
 int run_ranks(const char* command, const Options& options, const Body& body) {
@@ -96,34 +85,6 @@ int run_ranks(const char* command, const Options& options, const Body& body) {
   if (!placement || placement->size == 1) return run_here(command, options, body);
   Group group = meet(*placement, options.rendezvous, options.timeout_s);
   return run_body(command, group, body);
-}
-
-pid_t fork_child(const std::function<int()>& body) {
-  fflush(nullptr);
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) throw Error(Status::system_error, format("cannot fork: %s", strerror(errno)));
-  if (child > 0) return child;
-
-  int status = cli::kFailure;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  try {
-    if (getppid() == parent) status = body();
-  } catch (const std::exception& error) {
-    fprintf(stderr, "weft: %s\n", error.what());
-  }
-  exit(status);  // not _exit: a plugin tidies up in its destructors
-}
-
-int reap(pid_t child, double timeout_s) {
-  int status = 0;
-  for (const double deadline_s = now_s() + timeout_s; now_s() < deadline_s;) {
-    if (waitpid(child, &status, WNOHANG) != 0) return status;
-    wait_for_input({}, 0.002);
-  }
-  kill(child, SIGKILL);
-  waitpid(child, &status, 0);
-  return status;
 }
 
 void show_progress(const Group& group, const std::string& text) {

@@ -2,8 +2,6 @@
 // processes forked on this host.
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
 #include <string>
 #include <vector>
@@ -26,12 +24,6 @@ void add_options(Options& options, std::vector<cli::Option>& list);
 // rank prints the message after "weft COMMAND: ", and every rank returns cli::kFailure.
 // The process must have one thread.
 int run_ranks(const char* command, const Options& options, const std::function<int(Group&)>& body);
-
-// Forks a child that calls `body`, exits with its result, and never outlives this process.
-pid_t fork_child(const std::function<int()>& body);
-
-// Waits for a child, and kills it after `timeout_s`. Returns the status that waitpid gives.
-int reap(pid_t child, double timeout_s);
 
 // One line on standard error that each call replaces, if that is a terminal and this is rank 0.
 // Empty text clears it, which must be done before printing anything else.

@@ -122,12 +122,18 @@ Channel call_root(const Address& address, double timeout_s) {
                      address.host.c_str(), address.port.c_str(), timeout_s, problem.c_str()));
 }
 
-// A caller's first message is this, its rank, and its host. The answer is a complaint, which is
-// empty if all is well, and every rank's host.
-std::string greeting(const Placement& placement) {
-  return pack({format("weft %s, job %s, %d ranks", PACKAGE_VERSION, placement.job.c_str(),
-                      placement.size)});
+std::string name_job(const Placement& placement) {
+  return format("weft %s, job %s, %d ranks", PACKAGE_VERSION, placement.job.c_str(),
+                placement.size);
 }
+
+// A caller's first message is its job's name, its rank and its host. This is the answer.
+struct Verdict {
+  std::string complaint;  // empty if all is well
+  std::vector<std::string> hosts = {};
+
+  static auto fields(auto& it) { return std::tie(it.complaint, it.hosts); }
+};
 
 std::string name_missing(const std::vector<std::string>& hosts, double timeout_s) {
   constexpr int kMostNamed = 32;
@@ -146,7 +152,7 @@ std::string name_missing(const std::vector<std::string>& hosts, double timeout_s
 class Reception {
  public:
   explicit Reception(const Placement& placement)
-      : greeting_(greeting(placement)), hosts_(placement.size), channels_(placement.size) {
+      : job_(name_job(placement)), hosts_(placement.size), channels_(placement.size) {
     hosts_[0] = this_host();
   }
 
@@ -165,7 +171,7 @@ class Reception {
       std::erase_if(callers_, [](const Channel& caller) { return caller.fd() < 0; });
     }
     const std::string complaint = name_missing(hosts_, timeout_s);
-    const std::string answer = pack({complaint, pack(hosts_)});
+    const std::string answer = to_bytes(Verdict{complaint, hosts_});
     for (Channel& channel : channels_) channel.send(answer, timeout_s);
     if (!complaint.empty()) throw Error(Status::remote_error, complaint);
     return {0, std::move(hosts_), std::move(channels_), timeout_s};
@@ -177,17 +183,17 @@ class Reception {
     const std::optional<std::string> message = caller.receive();
     if (!message && !caller.closed()) return;
     Channel heard = std::move(caller);
-    const size_t host_at = greeting_.size() + sizeof(int);
-    if (!message || !message->starts_with(greeting_) || message->size() <= host_at) {
+    const std::string greeting = to_item(job_);
+    const size_t host_at = greeting.size() + sizeof(int);
+    if (!message || !message->starts_with(greeting) || message->size() <= host_at) {
       heard.send(
-          pack({"rank 0 at that port belongs to another job or version: " + unpack(greeting_)[0],
-                ""}),
-          0);
+          to_bytes(Verdict{"rank 0 at that port belongs to another job or version: " + job_}), 0);
       return;
     }
-    const auto rank = from_bytes<unsigned>(message->substr(greeting_.size(), sizeof(int)));
+    const auto rank = from_bytes<unsigned>(message->substr(greeting.size(), sizeof(int)));
     if (rank >= hosts_.size() || !hosts_[rank].empty()) {
-      heard.send(pack({format("another process has already joined as rank %u", rank), ""}), 0);
+      heard.send(to_bytes(Verdict{format("another process has already joined as rank %u", rank)}),
+                 0);
       return;
     }
     hosts_[rank] = message->substr(host_at);
@@ -195,7 +201,7 @@ class Reception {
     ++joined_;
   }
 
-  std::string greeting_;
+  std::string job_;
   std::vector<std::string> hosts_;
   std::vector<Channel> channels_;
   std::vector<Channel> callers_;
@@ -205,16 +211,16 @@ class Reception {
 Group join(const Placement& placement, const Address& address, double timeout_s) {
   std::vector<Channel> channels;
   Channel& root = channels.emplace_back(call_root(address, timeout_s));
-  root.send(greeting(placement) + to_bytes(placement.rank) + this_host(), timeout_s);
+  root.send(to_item(name_job(placement)) + to_bytes(placement.rank) + this_host(), timeout_s);
   // Rank 0 was already counting, so its verdict comes first.
   for (const double deadline_s = now_s() + timeout_s + 2; now_s() < deadline_s && !root.closed();) {
     wait_for_input({root.fd()}, kRetrySeconds);
     const std::optional<std::string> message = root.receive();
     if (!message) continue;
-    const std::vector<std::string> answer = unpack(*message);
-    if (answer.size() != 2) break;
-    if (!answer[0].empty()) throw Error(Status::remote_error, answer[0]);
-    return {placement.rank, unpack(answer[1]), std::move(channels), timeout_s};
+    if (from_bytes<std::vector<std::string>>(*message).size() != 2) break;
+    const auto [complaint, hosts] = from_bytes<Verdict>(*message);
+    if (!complaint.empty()) throw Error(Status::remote_error, complaint);
+    return {placement.rank, hosts, std::move(channels), timeout_s};
   }
   throw Error(Status::remote_error, format("what listens at %s port %s did not answer as rank 0",
                                            address.host.c_str(), address.port.c_str()));

@@ -64,15 +64,16 @@ int run(const Options& options) {
 
 Command stats_command() {
   const auto options = std::make_shared<Options>();
-  return {"stats",
-          "Print the counters of the jobs on this host",
-          {{"--stalled", &options->stalled, "Say who waits for whom"},
-           {"--min-wait", &options->min_wait_s, "Seconds after which a wait counts as a stall"},
-           {"--json", &options->json, "Print one line of JSON"},
-           {"--prometheus", &options->prometheus, "Print Prometheus text, for node_exporter"},
-           {"--no-peers", &options->no_peers, "Leave out the counters by peer"},
-           {"-p,--pid", &options->pids, "Only these processes, separated by commas"}},
-          [options] { return run(*options); }};
+  return {
+      "stats",
+      "Print the counters of the jobs on this host",
+      {{"--stalled", &options->stalled, "Say who waits for whom"},
+       {"--min-wait", Real{&options->min_wait_s}, "Seconds after which a wait counts as a stall"},
+       {"--json", &options->json, "Print one line of JSON"},
+       {"--prometheus", &options->prometheus, "Print Prometheus text, for node_exporter"},
+       {"--no-peers", &options->no_peers, "Leave out the counters by peer"},
+       {"-p,--pid", &options->pids, "Only these processes, separated by commas"}},
+      [options] { return run(*options); }};
 }
 
 }  // namespace weft::cli

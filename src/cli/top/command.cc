@@ -187,13 +187,10 @@ Command top_command() {
   const auto options = std::make_shared<Options>();
   return {"top",
           "Show the traffic and stalls of the jobs on this host, live",
-          {{"-d,--interval", &options->interval_s, "Seconds between updates", {}, 0.5, 3600},
-           {"-n,--count",
-            &options->count,
-            "Print N updates as plain text; 1 without a terminal",
-            {},
-            1},
-           {"--view", &options->view, "What to show first", {"rails", "peers", "stalls"}},
+          {{"-d,--interval", Real{&options->interval_s, 0.5, 3600}, "Seconds between updates"},
+           {"-n,--count", Count{&options->count, 1},
+            "Print N updates as plain text; 1 without a terminal"},
+           {"--view", Choice{&options->view, {"rails", "peers", "stalls"}}, "What to show first"},
            {"-p,--pid", &options->pids, "Only these processes, separated by commas"}},
           [options] { return run(*options); }};
 }
