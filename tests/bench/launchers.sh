@@ -79,6 +79,11 @@ extra=(--timeout 0.2)
 together torchrun 1
 complains 'rank 0 did not answer at 127.0.0.1 port [0-9]+ within 0.2 s'
 
+unlike() { as_rank "$1" 2 "${quick[@]}" --comms $(($1 + 1)); }
+together unlike 1 0
+[[ $statuses == 11 ]] || fail "a rank did not fail"
+complains 'has other --comms or --threads'
+
 # Rank 2 has no part in a stream, so only its own connection can tell what became of it.
 lose_rank_2() {
   local long=("$weft" bench -p stream -e 8 --seconds 60 --timeout 4)

@@ -57,7 +57,12 @@ Sample Session::connect(uint64_t links_per_peer) {
   Handles by_rank(group_.size());
   for (size_t i = 0; i < handles.size(); ++i) by_rank[role_.peers[i]] = handles[i];
   by_rank = group_.all_to_all(by_rank);
-  for (size_t i = 0; i < handles.size(); ++i) handles[i] = by_rank[role_.peers[i]];
+  for (size_t i = 0; i < handles.size(); ++i) {
+    const size_t ours = std::exchange(handles[i], by_rank[role_.peers[i]]).size();
+    if (handles[i].empty() || handles[i].size() == ours) continue;
+    throw Error(Status::invalid_usage,
+                group_.describe(role_.peers[i]) + " has other --comms or --threads than this rank");
+  }
   return call({.step = Step::connect, .handles = handles}).sample;
 }
 
