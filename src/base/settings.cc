@@ -109,6 +109,23 @@ struct Microseconds {
   static std::string allowed() { return format("AUTO, or 0 to %d microseconds", kMost); }
 };
 
+struct Seconds {
+  double Settings::*field;
+  double least;
+  double most;
+
+  std::optional<double> parse(std::string_view text) const {
+    constexpr Word<double> kUnits[] = {{"", 1}, {"s", 1}, {"sec", 1}, {"ms", 1e-3}, {"min", 60}};
+    const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
+    const auto number = parse_decimal(text.substr(0, end));
+    const auto unit = look_up<double>(kUnits, trim(text.substr(end)));
+    if (!number || !unit || *number * *unit < least || *number * *unit > most) return std::nullopt;
+    return *number * *unit;
+  }
+  static std::string show(double value) { return format("%.7g", value); }
+  std::string allowed() const { return show(least) + " to " + show(most) + " seconds"; }
+};
+
 struct ProtocolName {
   Protocol Settings::*field;
 
@@ -131,7 +148,7 @@ struct Text {
 
 struct Setting {
   const char* name;
-  std::variant<Flag, Integer, Microseconds, ProtocolName, Text> type;
+  std::variant<Flag, Integer, Microseconds, Seconds, ProtocolName, Text> type;
   const char* description;
 
   std::string variable() const { return std::string("OFI_NCCL_") + name; }
@@ -159,6 +176,10 @@ constexpr Setting kSettings[] = {
      "How long a peer may leave probes unanswered before its connections fail. 0 waits forever."},
     {"RAIL_FAILOVER", Flag{&Settings::rail_failover},
      "Carry on over the other rails when one fails. RDMA only; set it on every rank."},
+    {"RAIL_TIMEOUT", Seconds{&Settings::rail_timeout_s, 0.5, 600},
+     "With failover, how long a rail may be silent while others answer."},
+    {"USE_LOW_LATENCY_TC", Flag{&Settings::use_low_latency_tc},
+     "On `efa-direct`, send grants in the low-latency traffic class."},
     {"ABORT_ON_ERROR", Flag{&Settings::abort_on_error},
      "Abort the process on a network error. NCCL 2.21 to 2.23 can hang on an error that is only "
      "returned."},

@@ -17,8 +17,8 @@ struct PackedHandle {
   uint8_t mode;  // the protocol, and kFailoverBit
   uint8_t fabric;
   uint8_t address_count;
-  uint64_t worker;
-  uint32_t listener;
+  WorkerId worker;
+  ListenerId listener;
   uint32_t pid;
   std::array<uint8_t, 100> tail;  // the addresses, then the host's name
   uint32_t check;
@@ -69,41 +69,14 @@ fabric::Address unpack(const fabric::Address& previous, Next next) {
   return address;
 }
 
-size_t body_size(Kind kind) {
-  switch (kind) {
-    case Kind::hello: return sizeof(Hello);
-    case Kind::connect: return sizeof(Connect);
-    case Kind::accept: return sizeof(Accept);
-    case Kind::reject: return sizeof(Reject);
-    case Kind::bye: return sizeof(Bye);
-    case Kind::gone: return sizeof(Gone);
-    case Kind::report: return sizeof(Report);
-    case Kind::settled: return sizeof(Settled);
-    case Kind::leave: return sizeof(Leave);
-    case Kind::probe: return sizeof(Probe);
-    case Kind::credit: return sizeof(Credit);
-  }
-  return 0;
+bool in_range(const News& news) {
+  return news.rail < kMaxRails && news.data.well_formed() && news.express.well_formed();
 }
 
-bool in_range(const Message& message) {
-  if (message.kind == Kind::settled) {
-    const auto settled = message.as<Settled>();
-    return settled.count <= settled.writes.size();
-  }
-  if (message.kind == Kind::leave) return message.as<Leave>().slot < kMaxSends;
-  if (message.kind == Kind::probe) return message.as<Probe>().reply_to.well_formed();
-  if (message.kind != Kind::hello) return true;
-  const auto hello = message.as<Hello>();
-  const auto well_formed = [](const fabric::Address& address) { return address.well_formed(); };
-  return hello.rails >= 1 && hello.rails <= kMaxRails &&
-         std::all_of(hello.control.begin(), hello.control.end(), well_formed) &&
-         std::all_of(hello.data.begin(), hello.data.end(), well_formed);
-}
-
-uint64_t check_of(const Message& message) {
-  return checksum(reinterpret_cast<const char*>(&message) + sizeof message.check,
-                  message.size - sizeof message.check);
+bool in_range(const Hello& hello) {
+  return hello.rails <= kMaxRails && hello.spares < hello.rails &&
+         std::ranges::all_of(hello.control, &fabric::Address::well_formed) &&
+         std::ranges::all_of(hello.news, [](const News& news) { return in_range(news); });
 }
 
 }  // namespace
@@ -187,17 +160,13 @@ Handle Handle::decode(const void* bytes) {
   return handle;
 }
 
-void Message::encode(void* bytes) const {
-  const uint64_t sum = check_of(*this);
-  std::memcpy(bytes, this, size);
-  std::memcpy(bytes, &sum, sizeof sum);
-}
-
-bool Message::decode(const void* bytes, size_t received) {
-  if (received <= kHeaderSize || received > kMaxSize) return false;
-  std::memcpy(static_cast<void*>(this), bytes, received);
-  return magic == kMagic && version == kVersion && size == received &&
-         size == kHeaderSize + body_size(kind) && check == check_of(*this) && in_range(*this);
+bool Message::has_valid_body() const {
+  if (is<Hello>()) return in_range(as<Hello>());
+  if (is<News>()) return in_range(as<News>());
+  if (is<Fence>()) return as<Fence>().rail < kMaxRails;
+  if (is<Probe>())
+    return as<Probe>().subject.rail <= Probe::kNoRail && as<Probe>().reply_to.well_formed();
+  return is<Gone>() || is<Connect>() || is<Accept>() || is<Reject>() || is<Bye>();
 }
 
 }  // namespace weft::wire

@@ -8,36 +8,8 @@
 #include "weft/base/mark.h"
 #include "weft/base/text.h"
 #include "weft/engine/worker.h"
-#include "weft/protocol/rdma/stripes.h"
 
 namespace weft::engine {
-
-uint32_t Configuration::max_message_bytes() const {
-  const size_t transfer = capabilities().max_transfer_bytes;
-  if (capabilities().protocol == Protocol::sendrecv) return std::min(kMaxMessageBytes, transfer);
-  return rdma::StripeLimits(settings.min_stripe_size, transfer).max_message_bytes();
-}
-
-Domains::Domains(const Configuration& configuration, const std::vector<size_t>& nics)
-    : configuration_(configuration) {
-  for (const size_t nic : nics) {
-    domains_.push_back(std::make_unique<fabric::Domain>(configuration.fabric.nics.at(nic),
-                                                        configuration.capabilities()));
-    rails_.push_back(domains_.back().get());
-  }
-  budget_.emplace(*rails_.at(0), configuration.settings.cq_size);
-}
-
-std::shared_ptr<memory::Cache> Domains::cache_for(fid_ep* endpoint) {
-  const auto make = [&](fid_ep* bound_to) {
-    return std::make_shared<memory::Cache>(rails_, bound_to, configuration_.accelerator.get(),
-                                           !configuration_.settings.mr_cache_disable);
-  };
-  if (configuration_.capabilities().regions_bind_to_endpoint) return make(endpoint);
-  const std::lock_guard lock(mutex_);
-  if (!cache_) cache_ = make(nullptr);
-  return cache_;
-}
 
 std::vector<std::shared_ptr<Worker>> Device::running_workers() {
   std::vector<std::shared_ptr<Worker>> running;
@@ -49,19 +21,17 @@ std::vector<std::shared_ptr<Worker>> Device::running_workers() {
   return running;
 }
 
-// Some releases call CUDA from fi_domain.
-std::shared_ptr<Worker> Device::start_worker() {
+std::shared_ptr<Worker> Device::start_worker(const ProtocolType::Description& protocol) {
+  std::vector<size_t> nics = plan_.rails;
+  if (plan_.spare && configuration_.failover()) nics.push_back(*plan_.spare);
   std::shared_ptr<Worker> worker;
-  const auto start = [&] {
+  const std::lock_guard lock(mutex_);
+  configuration_.outside_capture([&] {
     auto domains = configuration_.workers_share_domains() ? domains_.lock() : nullptr;
-    if (!domains) domains_ = domains = std::make_shared<Domains>(configuration_, plan_.rails);
-    worker = std::make_shared<Worker>(*this, std::move(domains));
+    if (!domains) domains_ = domains = std::make_shared<Domains>(configuration_, nics);
+    worker = std::make_shared<Worker>(*this, std::move(domains), protocol);
     worker->start();
-  };
-  if (configuration_.accelerator)
-    configuration_.accelerator->outside_capture(start);
-  else
-    start();
+  });
   workers_.push_back(worker);
   return worker;
 }
@@ -72,7 +42,7 @@ std::shared_ptr<Worker> Device::assign_worker() {
   const auto running = running_workers();
   if (std::ssize(running) < configuration_.settings.max_workers) {
     try {
-      return start_worker();
+      return start_worker(configuration_.protocol());
     } catch (const Error& error) {
       if (running.empty()) throw;
       mark("worker-shared-for-want-of-endpoints");

@@ -11,12 +11,12 @@ namespace weft::engine {
 
 ReceiverNumbers::ReceiverNumbers() : scramble_(random_bits() % kMaxReceivers) {}
 
-uint32_t ReceiverNumbers::take() {
+ReceiverId ReceiverNumbers::take() {
   const std::lock_guard lock(mutex_);
   if (free_.empty() && made_ < kMaxReceivers) {
     for (auto* list : {&free_, &tainted_})  // so that give cannot fail
       if (list->capacity() <= made_) list->reserve(size_t{2} * made_ + 1);
-    return made_++ ^ scramble_;
+    return ReceiverId(made_++ ^ scramble_);
   }
   if (free_.empty()) {
     free_.swap(tainted_);
@@ -26,12 +26,12 @@ uint32_t ReceiverNumbers::take() {
     throw Error(
         Status::invalid_usage,
         format("cannot accept: the limit is %d receive comms on one device.", kMaxReceivers));
-  const uint32_t number = free_.back();
+  const ReceiverId number(free_.back());
   free_.pop_back();
   return number;
 }
 
-void ReceiverNumbers::give(uint32_t number, bool tainted) noexcept {
+void ReceiverNumbers::give(ReceiverId number, bool tainted) noexcept {
   const std::lock_guard lock(mutex_);
   (tainted ? tainted_ : free_).push_back(number);
 }

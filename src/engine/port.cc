@@ -1,68 +1,56 @@
 #include "weft/engine/port.h"
 
-#include "weft/base/text.h"
-#include "weft/engine/comm.h"
 #include "weft/engine/worker.h"
 
 namespace weft::engine {
 
 using fabric::Lane;
+using fabric::Purpose;
 
 Port::Port(Worker& worker, PortId id)
-    : worker_(worker),
-      id_(id),
-      wide_cq_data_(worker.capabilities().wide_cq_data),
-      endpoint_(*worker.domains().rails()[id.rail], worker.domains().budget(), *this) {}
+    : endpoint_(*worker.domains().rails()[id.rail], id.rail,
+                id.role == Role::data ? worker.domains().budget() : worker.domains().small_budget(),
+                worker.roster(), *this),
+      worker_(worker),
+      id_(id) {}
+
+Purpose Port::purpose() const {
+  if (id_.role != Role::express) return Purpose::general;
+  return worker_.settings().use_low_latency_tc ? Purpose::urgent_short_writes
+                                               : Purpose::short_writes;
+}
 
 void Port::post_receives() {
-  const uint32_t wanted = worker_.domains().budget().lanes[static_cast<size_t>(Lane::control_in)];
-  while (endpoint_.is_open() && endpoint_.receives(Lane::control_in).outstanding < wanted) {
-    const memory::Block block = worker_.arenas().control_in.take();
-    post_receive(block.data, const_cast<memory::Region*>(block.region));
-  }
+  if (id_.role == Role::express || !endpoint_.is_open()) return;
+  fabric::Path& path = endpoint_.receives(Lane::control_in);
+  if (path.outstanding() == endpoint_.budget().of(Lane::control_in)) return;
+  while (receives_.size() < endpoint_.budget().of(Lane::control_in)) receives_.emplace_back(*this);
+  for (Inbound& receive : receives_)
+    if (!receive.path) fabric::Endpoint::submit(receive, path);
 }
 
-void Port::post_receive(char* data, void* region) {
-  fabric::Operation& operation = endpoint_.prepare(fabric::Verb::receive, *this, region, 0);
-  operation.local = {data, wire::Message::kMaxSize};
-  operation.descriptor = static_cast<const memory::Region*>(region)->descriptors[id_.rail];
-  endpoint_.submit(operation, endpoint_.receives(Lane::control_in));
+Port::Inbound::Inbound(Port& owner)
+    : Receive(owner.worker_.roster()), port(owner), buffer(owner.worker_.mailroom().incoming) {
+  local = {buffer.data, wire::Message::kMaxSize};
+  descriptor = buffer.region->descriptors[port.id_.rail];
 }
 
-// A write that consumed the receive reports no bytes, and so no message.
-void Port::completed(const fabric::Operation& operation, size_t received_bytes) {
-  wire::Message message;
-  const bool valid = message.decode(operation.local.iov_base, received_bytes);
-  post_receive(static_cast<char*>(operation.local.iov_base), operation.subject);
-  if (valid) worker_.deliver(message, id_);
+void Port::Inbound::completed(const fabric::Completion& completion) {
+  const auto& received = *reinterpret_cast<const wire::Message*>(buffer.data);
+  if (received.is_valid(completion.len)) port.worker_.peers().deliver(received, port.id_);
+  fabric::Endpoint::submit(*this, port.endpoint_.receives(Lane::control_in));
 }
 
 // The next tick replaces the receive. What it held may be lost, and only failover sends again.
-void Port::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
-  discarded(operation);
+void Port::Inbound::failed(const fabric::Failure& failure) {
   const bool not_ours = failure.error == FI_ETRUNC || failure.error == FI_EMSGSIZE;
-  if (!not_ours && !worker_.failover()) endpoint_failed(failure);
-}
-
-void Port::discarded(const fabric::Operation& operation) {
-  worker_.arenas().control_in.give({static_cast<char*>(operation.local.iov_base),
-                                    static_cast<const memory::Region*>(operation.subject)});
-}
-
-// Some providers report no length here. They have wide CQ data, whose upper half carries it.
-void Port::write_arrived(uint64_t data, size_t bytes) {
-  if (Receiver* receiver = worker_.receiver(data & (kMaxReceivers - 1))) [[likely]]
-    receiver->write_arrived(data, wide_cq_data_ ? data >> 32 : bytes, id_.rail);
+  if (!not_ours && !port.worker_.failover()) port.endpoint_failed(failure);
 }
 
 void Port::endpoint_failed(const fabric::Failure& failure) {
-  if (id_.control_only) return;
-  if (worker_.failover()) return worker_.ask_for_fence();
-  worker_.ask_to_shut_down(make_fault(
-      Status::system_error, "the endpoint reported an error: " + failure.text,
-      "A peer died in mid-transfer, or the NIC failed: see the other ranks' logs and dmesg. " +
-          worker_.failover_hint(),
-      id_.rail));
+  if (id_.role != Role::control) worker_.rail(id_.rail).endpoint_failed(failure);
 }
+
+void Port::wants_retry() { worker_.ask_for(Worker::kRetry); }
 
 }  // namespace weft::engine

@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "weft/engine/worker.h"
+
 namespace weft::engine {
 namespace {
 
@@ -23,7 +25,7 @@ memory::Handle* register_memory(Comm& comm, memory::Registration request) {
   if (request.dmabuf_fd >= 0 && !worker.capabilities().dmabuf)
     throw Error(Status::invalid_usage, "cannot register a DMA-BUF: this device did not offer it.");
   request.scope = worker.id();
-  memory::Handle* handle = worker.cache().acquire(request, comm.use());
+  memory::Handle* handle = worker.cache().acquire(request, comm.habits().use);
   const std::lock_guard lock(worker.lock);
   comm.add_handle(*handle, request.size);
   return handle;
@@ -36,7 +38,7 @@ void deregister_memory(memory::Handle& handle) {
     for (const auto& other : worker.device().running_workers()) {
       const std::lock_guard lock(other->lock);
       bool in_use = false;
-      other->for_each_comm([&](const Comm& any) { in_use |= any.is_using(&handle); });
+      other->peers().for_each_comm([&](const Comm& any) { in_use |= any.is_using(&handle); });
       if (in_use) abort_worker(*other);
     }
   }

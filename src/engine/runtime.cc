@@ -47,8 +47,7 @@ platform::FabricSummary summarise(const fabric::Discovery& found) {
 
 void log_choices(const Configuration& configuration) {
   const fabric::Capabilities& capabilities = configuration.capabilities();
-  log::info(format("Using transport protocol %s (%s)",
-                   capabilities.protocol == Protocol::rdma ? "RDMA" : "SENDRECV",
+  log::info(format("Using transport protocol %s (%s)", configuration.protocol().name,
                    configuration.fabric.why_this_protocol.c_str()));
   if (capabilities.gpu_direct)
     log::info(format("GPUDirect RDMA is on, %s DMA-BUF", capabilities.dmabuf ? "with" : "without"));
@@ -67,14 +66,10 @@ Runtime::Runtime(Settings settings, bool tcp_allowed) {
   platform::prepare_fabric(made.settings);
   log_libfabric();
   made.accelerator = memory::open_accelerator();
-  const auto discover = [&] {
+  made.outside_capture([&] {
     made.fabric =
         fabric::discover(made.settings, memory::wishes_for(made.accelerator.get(), tcp_allowed));
-  };
-  if (made.accelerator)
-    made.accelerator->outside_capture(discover);
-  else
-    discover();
+  });
 
   // Other providers name their fabric after a subnet, in which peers may differ.
   made.fabric_name =

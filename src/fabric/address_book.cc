@@ -13,7 +13,7 @@ fi_addr_t AddressBook::acquire(const Address& address) {
     Entry& entry = entries_.emplace_front();
     entry.address = address;
     entry.number = number;
-    if (domain_.capabilities().posts_are_system_calls) entry.sockets.emplace(address);
+    if (domain_.capabilities().on_sockets()) entry.sockets.emplace(address);
     by_number_[number] = entries_.begin();
     known = by_address_.emplace(address, entries_.begin()).first;
   }

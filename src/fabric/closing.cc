@@ -25,13 +25,12 @@ void cancel_receives(const EndpointParts& parts, const Posted& posted) {
   for (void* context : posted.receives) fi_cancel(&parts.endpoint->fid, context);
 }
 
-}  // namespace
-
 void take_unread_error(const EndpointParts& parts) {
   Padded<fi_cq_err_entry> error{};
   fi_cq_readerr(parts.completions.get(), &error.entry, 0);
 }
 
+// Cancels the receives, and gives whatever is under way a moment to finish.
 void let_transfers_finish(const EndpointParts& parts, Posted posted) {
   constexpr int kPauses = 300;
   mark("transfers-finished-before-close");
@@ -59,6 +58,20 @@ void wait_out_flow_control(const EndpointParts& parts, const Posted& posted) {
     if (tries > kQuickTries) usleep(kPauseUs);
     while (next_report(parts)) continue;
   }
+}
+
+}  // namespace
+
+void make_safe_to_close(const EndpointParts& parts, const Defects& defects, const Posted& posted,
+                        AddressBook& destinations) {
+  // Removing a peer's address is the one way to drop what is half received, but a packet that then
+  // comes for it crashes too.
+  if (defects.close_crashes_mid_receive && posted.has_received_data) {
+    let_transfers_finish(parts, posted);
+    destinations.remove_all();
+  }
+  if (defects.close_crashes_on_unread_error) take_unread_error(parts);
+  if (defects.close_aborts_in_flow_control) wait_out_flow_control(parts, posted);
 }
 
 }  // namespace weft::fabric

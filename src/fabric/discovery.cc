@@ -73,14 +73,15 @@ Capabilities declared_capabilities(const fi_info& info, ProviderTraits traits, P
   capabilities.provider_keys = mr_mode & FI_MR_PROV_KEY;
   capabilities.regions_bind_to_endpoint = mr_mode & FI_MR_ENDPOINT;
   capabilities.writes_consume_receives = (info.mode | info.rx_attr->mode) & FI_RX_CQ_DATA;
-  capabilities.wide_cq_data = info.domain_attr->cq_data_size >= sizeof(uint64_t);
-  capabilities.completes_before_delivery = traits.sockets;
-  capabilities.posts_are_system_calls = traits.sockets;
-  capabilities.reconnects_silently = traits.sockets;
-  capabilities.refuses_dead_peers = traits.sockets;
-  capabilities.unexpected_messages_stall = traits.unexpected_messages_stall;
-  capabilities.allocates_unexpected_messages = traits.allocates_unexpected_messages;
-  capabilities.crashes_on_cut_write = traits.crashes_on_cut_write;
+  // An EFA address is a GID and a queue pair's number, and then a Q_Key that writes may not check.
+  capabilities.identity_bytes = traits.efa ? 18 : sizeof(Address::bytes);
+  capabilities.has_express = std::string_view(info.fabric_attr->name) == "efa-direct";
+  if (!traits.hardware)
+    capabilities.software = {.sockets = traits.sockets,
+                             .wide_cq_data = info.domain_attr->cq_data_size >= sizeof(uint64_t),
+                             .unexpected_messages_stall = traits.unexpected_messages_stall,
+                             .allocates_unexpected_messages = traits.allocates_unexpected_messages,
+                             .crashes_on_cut_write = traits.crashes_on_cut_write};
   capabilities.unreachable_remedy = traits.unreachable_remedy;
   return capabilities;
 }

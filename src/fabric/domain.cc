@@ -5,64 +5,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
-#include <map>
-#include <mutex>
-#include <set>
-#include <tuple>
 
 #include "weft/base/mark.h"
 #include "weft/base/random.h"
+#include "weft/fabric/retired.h"
 
 namespace weft::fabric {
-namespace {
-
-// The latest retired keys of each NIC. They outlast its domains, as the NIC's numbering does.
-class RetiredKeys {
- public:
-  struct Entry {
-    uint64_t key;
-    uintptr_t begin, end;
-  };
-
-  static RetiredKeys& instance() {
-    static auto& keys = *new RetiredKeys;  // other threads may outlive static destructors
-    return keys;
-  }
-
-  void add(const std::string& nic, Entry entry) {
-    constexpr size_t kRemembered = 4096;
-    const std::lock_guard lock(mutex_);
-    List& list = lists_[nic];
-    const auto [place, is_new] = list.sorted.emplace(entry.key, entry.begin, entry.end);
-    if (is_new) list.by_age.push_back(place);
-    if (list.by_age.size() <= kRemembered) return;
-    list.sorted.erase(list.by_age.front());
-    list.by_age.pop_front();
-  }
-
-  bool overlaps(const std::string& nic, Entry wanted) {
-    const std::lock_guard lock(mutex_);
-    const auto known = lists_.find(nic);
-    if (known == lists_.end()) return false;
-    const Sorted& sorted = known->second.sorted;
-    return std::any_of(sorted.lower_bound({wanted.key, 0, 0}),
-                       sorted.lower_bound({wanted.key, wanted.end, 0}),
-                       [&](const auto& old) { return wanted.begin < std::get<2>(old); });
-  }
-
- private:
-  using Sorted = std::set<std::tuple<uint64_t, uintptr_t, uintptr_t>>;  // as an Entry
-  struct List {
-    Sorted sorted;
-    std::deque<Sorted::iterator> by_age;
-  };
-
-  std::mutex mutex_;
-  std::map<std::string, List> lists_;
-};
-
-}  // namespace
 
 Defects defects_of(const Nic& nic) {
   const fi_fabric_attr& fabric = *nic.info->fabric_attr;
@@ -79,7 +27,16 @@ Domain::Domain(const Nic& nic, const Capabilities& capabilities)
   });
 }
 
-EndpointParts Domain::new_endpoint(size_t queue_size) {
+EndpointParts Domain::new_endpoint(size_t queue_size, Purpose purpose) {
+  fi_info info = *nic_.info;
+  fi_tx_attr transmit = *info.tx_attr;
+  fi_rx_attr receive = *info.rx_attr;
+  info.tx_attr = &transmit;
+  info.rx_attr = &receive;
+  if (purpose != Purpose::general) receive.size = std::min<size_t>(receive.size, 16);
+  if (purpose != Purpose::general) transmit.size = std::min(transmit.size, queue_size / 4);
+  if (purpose == Purpose::urgent_short_writes) transmit.tclass = FI_TC_LOW_LATENCY;
+
   fi_av_attr vector{};
   vector.type = FI_AV_TABLE;
   fi_cq_attr queue{};
@@ -94,7 +51,7 @@ EndpointParts Domain::new_endpoint(size_t queue_size) {
     return fi_cq_open(domain_.get(), &queue, out, nullptr);
   });
   parts.endpoint = open_object<fid_ep>("fi_endpoint", name(), [&](fid_ep** out) {
-    return fi_endpoint(domain_.get(), nic_.info.get(), out, nullptr);
+    return fi_endpoint(domain_.get(), &info, out, nullptr);
   });
   check(fi_ep_bind(parts.endpoint.get(), &parts.addresses->fid, 0), "fi_ep_bind", name());
   check(fi_ep_bind(parts.endpoint.get(), &parts.completions->fid, FI_TRANSMIT | FI_RECV),
@@ -131,8 +88,8 @@ Owned<fid_mr> Domain::register_memory(const Span& span, uint64_t access, fid_ep*
   auto region = open_region(attributes, flags);
   std::vector<Owned<fid_mr>> passed_over;  // held, so that the provider must find another key
   while (!capabilities_.regions_bind_to_endpoint &&
-         RetiredKeys::instance().overlaps(
-             name(), {fi_mr_key(region.get()), span.address, span.address + span.size})) {
+         Retired::of(name()).overlaps(
+             {fi_mr_key(region.get()), span.address, span.address + span.size})) {
     mark("retired-key-passed-over");
     passed_over.push_back(std::move(region));
     region = open_region(attributes, flags);
@@ -159,7 +116,13 @@ Owned<fid_mr> Domain::open_region(fi_mr_attr& attributes, uint64_t flags) {
 void Domain::retire_key(uint64_t key, uintptr_t begin, uintptr_t end) const {
   if (!capabilities_.provider_keys) return;
   if (!capabilities_.virtual_addresses) begin = 0, end = UINTPTR_MAX;  // an offset fits any region
-  RetiredKeys::instance().add(name(), {key, begin, end});
+  Retired::of(name()).add(Retired::Key{key, begin, end});
+}
+
+void Domain::retire_address(const Address& address) const { Retired::of(name()).add(address); }
+
+bool Domain::is_retired(const Address& address) const {
+  return Retired::of(name()).has(address, capabilities_.identity_bytes);
 }
 
 }  // namespace weft::fabric

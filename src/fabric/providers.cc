@@ -59,7 +59,9 @@ Owned<fi_info> make_hints(const std::string& provider, Protocol protocol, bool g
   hints->ep_attr->type = FI_EP_RDM;
   hints->mode = FI_CONTEXT | FI_CONTEXT2 | query.extra_mode;
   hints->caps = FI_MSG | FI_SEND | FI_RECV;
-  hints->domain_attr->threading = FI_THREAD_SAFE;
+  // An endpoint, its queue and its vector are used under one lock of ours. Only efa-direct is known
+  // to keep its locks for what a domain's endpoints share.
+  hints->domain_attr->threading = query.fabric ? FI_THREAD_COMPLETION : FI_THREAD_SAFE;
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   if (protocol == Protocol::rdma) {
     hints->caps |= FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;

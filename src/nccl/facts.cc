@@ -19,8 +19,7 @@ std::string find_fact(std::string_view name, unsigned index) {
   if (name == "provider") return found.provider;
   if (name == "fabric") return found.fabric;
   if (name == "nics") return std::to_string(found.nics.size());
-  if (name == "protocol")
-    return found.capabilities.protocol == Protocol::rdma ? "RDMA" : "SENDRECV";
+  if (name == "protocol") return runtime.configuration().protocol().name;
   if (name == "why_this_protocol") return found.why_this_protocol;
   if (name == "why_no_gpu_direct") return found.why_no_gpu_direct;
   const uint32_t release = found.nics.at(0).info->fabric_attr->prov_version;

@@ -12,6 +12,7 @@
 #include "weft/engine/runtime.h"
 #include "weft/nccl/alias.h"
 #include "weft/nccl/calls.h"
+#include "weft/nccl/profiler.h"
 #include "weft/platform/nccl_environment.h"
 
 namespace weft::nccl {
@@ -37,7 +38,7 @@ Result guarded(Work work, bool may_abort = true) noexcept {
     work(result);
     return result;
   } catch (...) {
-    return report_exception(may_abort);
+    return report_exception(may_abort && Runtime::aborts_on_error());
   }
 }
 
@@ -83,9 +84,9 @@ Contexts& contexts() {
   return instance;
 }
 
-engine::ListenerId id_of(void* listener) {
+engine::ListenerName id_of(void* listener) {
   if (!listener) throw Error(Status::invalid_argument, "the listener is NULL.");
-  return engine::ListenerId{reinterpret_cast<uintptr_t>(listener)};
+  return engine::ListenerName{reinterpret_cast<uintptr_t>(listener)};
 }
 
 engine::Habits habits_of(Caller caller, memory::Use use) {
@@ -96,31 +97,12 @@ engine::Habits habits_of(Caller caller, memory::Use use) {
 
 }  // namespace
 
-Result report_exception(bool may_abort) noexcept {
-  try {
-    try {
-      throw;
-    } catch (const Error& error) {
-      log::warn(error.what());
-      if (may_abort && Runtime::aborts_on_error()) std::abort();
-      return error.status();
-    } catch (const std::bad_alloc&) {
-      log::warn("out of memory.");
-    } catch (const std::exception& error) {
-      log::warn(error.what());
-    }
-  } catch (...) {
-    return Result::internal_error;
-  }
-  return Result::system_error;
-}
-
 const char* network_name() { return requested_name() ? requested_name() : kDefaultName; }
 
 Result init(void** context, Logger logger, Profiler profiler) noexcept {
   if (context) *context = nullptr;
   log::set_sink(logger);
-  set_profiler(profiler, context == nullptr);
+  profiler::set_callback(profiler, context == nullptr);
   return guarded([&](Result& result) {
     if (!Runtime::start(requested_name() != nullptr))
       result = Result::system_error;
@@ -152,13 +134,13 @@ Result get_properties(int device, PropertiesV12* properties) noexcept {
                            (capabilities.dmabuf ? kDmaBuf : 0),
         // With this set, NCCL 2.20 to 2.23 also expect oversized sends to be truncated.
         .registration_is_global =
-            capabilities.protocol == Protocol::rdma && configuration.workers_share_domains(),
+            configuration.protocol().truncates && configuration.workers_share_domains(),
         .force_flush = 0,
         .speed_mbps = plan.speed_mbps,
         .port = plan.port,
         .latency_us = plan.latency_us,
         .max_comms = kMaxReceivers,
-        .max_recvs = configuration.max_group(),
+        .max_recvs = configuration.protocol().max_group,
         .device_type = 0,
         .device_version = 0,
         .members = {1, {device}},
@@ -185,7 +167,7 @@ Result connect(void* context, int device, void* handle, void** comm, Caller call
     Comm* made = contexts().find(context)->connect(Runtime::get().device(device),
                                                    &required(static_cast<char*>(handle), "handle"),
                                                    habits_of(caller, memory::Use::send), result);
-    *comm = made;
+    if ((*comm = made)) profiler::look_for_library();
   });
 }
 
@@ -193,7 +175,7 @@ Result accept(void* listener, void** comm, Caller caller) noexcept {
   return guarded([&](Result& result) {
     required(comm, "comm pointer") = nullptr;
     Comm* made = engine::accept(id_of(listener), habits_of(caller, memory::Use::receive), result);
-    *comm = made;
+    if ((*comm = made)) profiler::look_for_library();
   });
 }
 

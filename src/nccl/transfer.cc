@@ -1,98 +1,29 @@
 // NCCL's data-path calls. Each takes its worker's lock once, and allocates nothing.
-#include <atomic>
-#include <mutex>
-
+#include "weft/engine/runtime.h"
 #include "weft/nccl/calls.h"
-#include "weft/platform/nccl_environment.h"
-#include "weft/protocol/rdma/receiver.h"
-#include "weft/protocol/rdma/sender.h"
-#include "weft/protocol/sendrecv/comms.h"
+#include "weft/nccl/profiler.h"
+#include "weft/protocol/receiver.h"
+#include "weft/protocol/sender.h"
 
 namespace weft::nccl {
 namespace {
 
-using engine::Comm;
-using engine::Direction;
-using engine::Request;
+using protocol::End;
+using protocol::Receiver;
+using protocol::Request;
+using protocol::Sender;
 
-std::atomic<Profiler> current_profiler{nullptr};
-std::atomic<bool> parents_may_be_blank{false};
-
-// What NCCL 2.27 passes as a parent. It fills it in only for a profiler that follows proxy steps,
-// yet its callback follows `operation` for any profiler. 2.26, whose ABI is the same, passes
-// something larger: taking that for this can only lose an event.
-struct Parent {
-  void* step_event;
-  void* operation;
-};
-
-// Transfers are described as the socket transport's are, which existing profilers can read.
-struct SocketEvent {
-  static constexpr int64_t kPluginId = 2 << 16 | 1;
-  static constexpr int kStart = 0, kStop = 1;
-
-  uint8_t type = 1;
-  alignas(8) int descriptor = -1;
-  int is_receive;
-  size_t bytes;
-};
-
-// With no profiler loaded, NCCL leaves the event unwritten.
-void start_event(Request& request, void* parent, size_t bytes) {
-  const Profiler profiler = current_profiler.load(std::memory_order_relaxed);
-  if (!profiler || !parent) return;
-  if (parents_may_be_blank.load(std::memory_order_relaxed) &&
-      !static_cast<const Parent*>(parent)->operation)
-    return;
-  SocketEvent description{.is_receive = request.direction == Direction::receive, .bytes = bytes};
-  void* event = nullptr;
-  if (profiler(&event, SocketEvent::kStart, parent, SocketEvent::kPluginId, &description) ==
-          Result::ok &&
-      event)
-    request.events[request.event_count++] = event;
+template <class T>
+T& as(void* comm) {
+  return static_cast<T&>(*static_cast<engine::Comm*>(comm));
 }
 
-[[gnu::noinline]] void stop_events(Request& request) {
-  const Profiler profiler = current_profiler.load(std::memory_order_relaxed);
-  for (int i = 0; i < request.event_count; ++i)
-    static_cast<void>(
-        profiler(&request.events[i], SocketEvent::kStop, nullptr, SocketEvent::kPluginId, nullptr));
-}
-
-// An Error is a bad argument, found before anything changed. Anything else may have left a request
-// half made.
-[[gnu::cold, gnu::noinline]] Result abandon(Comm& comm) noexcept {
-  try {
-    try {
-      throw;
-    } catch (const Error&) {
-      throw;
-    } catch (const std::exception& error) {
-      comm.worker().shut_down_for(error);
-      throw;
-    }
-  } catch (...) {
-    return report_exception();
-  }
-}
+const memory::Handle* handle_of(void* mhandle) { return static_cast<memory::Handle*>(mhandle); }
 
 [[gnu::cold, gnu::noinline]] Result refuse_null(const char* what) noexcept try {
   throw Error(Status::invalid_argument, std::string("the ") + what + " is NULL.");
 } catch (...) {
-  return report_exception();
-}
-
-template <class Begin>
-Result begin_request(Comm& comm, Direction direction, void** request, Begin begin) noexcept {
-  const std::lock_guard lock(comm.worker().lock);
-  try {
-    Request* made = begin();
-    *request = made;  // always written: it may hold a stale pointer
-    return made ? Result::ok : comm.status(direction);
-  } catch (...) {
-    *request = nullptr;
-    return abandon(comm);
-  }
+  return report_exception(engine::Runtime::aborts_on_error());
 }
 
 [[gnu::cold, gnu::noinline]] Result refuse_null_comm(void** request) noexcept {
@@ -100,40 +31,10 @@ Result begin_request(Comm& comm, Direction direction, void** request, Begin begi
   return refuse_null("comm");
 }
 
-// Each of these two is the whole path down to libfabric, for one protocol.
-
-template <class Sender>
-[[gnu::flatten, gnu::noinline]] Result send_on(Comm& comm, void* data, size_t size, int tag,
-                                               void* mhandle, void** request) noexcept {
-  return begin_request(comm, Direction::send, request, [&] {
-    return static_cast<Sender&>(comm).template send<Sender>(
-        data, size, tag, static_cast<const memory::Handle*>(mhandle));
-  });
-}
-
-template <class Receiver, class Size>
-[[gnu::flatten, gnu::noinline]] Result receive_one_on(Comm& comm, void* data, Size size, int tag,
-                                                      void* mhandle, void** request) noexcept {
-  return begin_request(comm, Direction::receive, request, [&] {
-    return static_cast<Receiver&>(comm).template receive<Receiver>(1, &data, &size, &tag, &mhandle);
-  });
-}
-
-template <class Size>
-[[gnu::noinline]] Result receive_group(Comm& comm, int count, void** data, Size* sizes, int* tags,
-                                       void** mhandles, void** request) noexcept {
-  return begin_request(comm, Direction::receive, request, [&] {
-    auto& receiver = static_cast<engine::Receiver&>(comm);
-    return receiver.receive<engine::Receiver>(count, data, sizes, tags, mhandles);
-  });
-}
-
-// Only the calling thread touches a request's events, so these two need no lock.
-
 [[gnu::noinline]] Result send_with_event(void* comm, void* data, size_t size, int tag,
                                          void* mhandle, void* parent, void** request) noexcept {
   const Result result = isend(comm, data, size, tag, mhandle, request);
-  if (*request) start_event(*static_cast<Request*>(*request), parent, size);
+  profiler::start_events(as<End>(comm), static_cast<Request*>(*request), &parent, &size);
   return result;
 }
 
@@ -141,71 +42,81 @@ template <class Size>
                                              int* tags, void** mhandles, void** parents,
                                              void** request) noexcept {
   const Result result = irecv(comm, count, data, sizes, tags, mhandles, request);
-  for (int i = 0; *request && i < count; ++i)
-    start_event(*static_cast<Request*>(*request), parents[i], sizes[i]);
+  profiler::start_events(as<End>(comm), static_cast<Request*>(*request), parents, sizes);
   return result;
 }
 
-// Reports a finished request, under its worker's lock.
-inline void hand_back(Request& request, int* done, int* sizes) {
+// These are called under the worker's lock, and unlock.
+
+Result hand_back(Request& request, int* done, int* sizes) {
+  End& comm = *request.comm;
   *done = 1;
-  if (sizes) {
-    sizes[0] = request.sizes[0];
-    for (int i = 1; i < request.count; ++i) sizes[i] = request.sizes[i];
-  }
-  request.comm->release(request);
+  if (sizes) *sizes = request.size;
+  comm.release(request);
+  comm.worker().lock.unlock();
+  return Result::ok;
 }
 
-[[gnu::flatten, gnu::noinline]] Result poll_then_test(Request& request, int* done,
-                                                      int* sizes) noexcept {
-  Comm& comm = *request.comm;
+[[gnu::noinline]] Result report_unfinished(Request& request) noexcept {
+  End& comm = *request.comm;
   const std::lock_guard lock(comm.worker().lock, std::adopt_lock);
-  *done = 0;
   try {
-    if (request.pending != 0) comm.poll();
-    if (request.pending != 0) return comm.status(request.direction);
+    return comm.status(request.direction);
   } catch (...) {
-    return abandon(comm);
+    return comm.abandon();
   }
-  if (request.event_count != 0) [[unlikely]]
-    stop_events(request);
-  hand_back(request, done, sizes);
+}
+
+[[gnu::noinline]] Result test_with_extras(Request& first, bool has_polled, int* done,
+                                          int* sizes) noexcept {
+  *done = 0;
+  for (const Request* request = &first; request; request = request->next_in_group) {
+    if (request->pending != 0 && !std::exchange(has_polled, true)) first.comm->poll();
+    if (request->pending != 0) return report_unfinished(first);
+  }
+  int* size = sizes;
+  for (Request* request = &first; request;) {
+    if (request->event) profiler::stop_event(*request);
+    if (size) *size++ = request->size;
+    if (std::exchange(request->follows, false)) --request->holds;
+    request = std::exchange(request->next_in_group, nullptr);
+  }
+  first.has_extras = false;
+  return hand_back(first, done, sizes);
+}
+
+[[gnu::noinline]] Result poll_then_test(Request& request, int* done, int* sizes) noexcept {
+  End& comm = *request.comm;
+  comm.poll();
+  if (request.pending == 0)
+    return request.has_extras ? test_with_extras(request, true, done, sizes)
+                              : hand_back(request, done, sizes);
+  *done = 0;
+  if (comm.has_failed()) return report_unfinished(request);
+  comm.worker().lock.unlock();
   return Result::ok;
 }
 
 [[gnu::noinline]] Result wait_then_test(Request& request, int* done, int* sizes) noexcept {
   request.comm->worker().lock.lock();
-  return poll_then_test(request, done, sizes);
+  return test_with_extras(request, false, done, sizes);
 }
 
 }  // namespace
 
-void set_profiler(Profiler profiler, bool before_v11) {
-  if (!profiler) return;
-  parents_may_be_blank.store(before_v11 && platform::loaded_nccl_version() / 100 != 226,
-                             std::memory_order_relaxed);
-  current_profiler.store(profiler, std::memory_order_relaxed);
+template <class Size>
+Result isend(void* comm, void* data, Size size, int tag, void* mhandle, void** request) noexcept {
+  if (!comm) return refuse_null_comm(request);
+  return as<Sender>(comm).send(data, static_cast<size_t>(size), tag, handle_of(mhandle), request);
 }
 
 template <class Size>
-Result isend(void* opaque, void* data, Size size, int tag, void* mhandle, void** request) noexcept {
-  if (!opaque) return refuse_null_comm(request);
-  Comm& comm = *static_cast<Comm*>(opaque);
-  const auto bytes = static_cast<size_t>(size);
-  return comm.protocol() == Protocol::rdma
-             ? send_on<rdma::Sender>(comm, data, bytes, tag, mhandle, request)
-             : send_on<sendrecv::Sender>(comm, data, bytes, tag, mhandle, request);
-}
-
-template <class Size>
-Result irecv(void* opaque, int count, void** data, Size* sizes, int* tags, void** mhandles,
+Result irecv(void* comm, int count, void** data, Size* sizes, int* tags, void** mhandles,
              void** request) noexcept {
-  if (!opaque) return refuse_null_comm(request);
-  Comm& comm = *static_cast<Comm*>(opaque);
-  if (count != 1) return receive_group(comm, count, data, sizes, tags, mhandles, request);
-  return comm.protocol() == Protocol::rdma
-             ? receive_one_on<rdma::Receiver>(comm, *data, *sizes, *tags, *mhandles, request)
-             : receive_one_on<sendrecv::Receiver>(comm, *data, *sizes, *tags, *mhandles, request);
+  if (!comm) return refuse_null_comm(request);
+  if (count != 1 || std::cmp_less(*sizes, 0)) [[unlikely]]
+    return as<Receiver>(comm).receive_group(count, data, sizes, tags, mhandles, request);
+  return as<Receiver>(comm).receive(*data, *sizes, *tags, handle_of(*mhandles), request);
 }
 
 template Result isend(void*, void*, int, int, void*, void**) noexcept;
@@ -213,26 +124,24 @@ template Result isend(void*, void*, size_t, int, void*, void**) noexcept;
 template Result irecv(void*, int, void**, int*, int*, void**, void**) noexcept;
 template Result irecv(void*, int, void**, size_t*, int*, void**, void**) noexcept;
 
-[[gnu::flatten]] Result profiled_isend(void* comm, void* data, size_t size, int tag, void* mhandle,
-                                       void* parent_event, void** request) noexcept {
-  if (!parent_event) return isend(comm, data, size, tag, mhandle, request);
-  return send_with_event(comm, data, size, tag, mhandle, parent_event, request);
+Result profiled_isend(void* comm, void* data, size_t size, int tag, void* mhandle,
+                      void* parent_event, void** request) noexcept {
+  if (comm && --as<End>(comm).calls_until_profiled < 0) [[unlikely]]
+    return send_with_event(comm, data, size, tag, mhandle, parent_event, request);
+  return isend(comm, data, size, tag, mhandle, request);
 }
 
-[[gnu::flatten]] Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* tags,
-                                       void** mhandles, void** parent_events,
-                                       void** request) noexcept {
-  if (!parent_events || count < 1 || (count == 1 && !*parent_events))
-    return irecv(comm, count, data, sizes, tags, mhandles, request);
-  return receive_with_events(comm, count, data, sizes, tags, mhandles, parent_events, request);
+Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* tags, void** mhandles,
+                      void** parent_events, void** request) noexcept {
+  if (comm && --as<End>(comm).calls_until_profiled < 0) [[unlikely]]
+    return receive_with_events(comm, count, data, sizes, tags, mhandles, parent_events, request);
+  return irecv(comm, count, data, sizes, tags, mhandles, request);
 }
 
 Result iflush(void* comm, int count, void** /*data*/, int* sizes, void** mhandles,
               void** request) noexcept {
   if (!comm) return refuse_null_comm(request);
-  auto& receiver = static_cast<engine::Receiver&>(*static_cast<Comm*>(comm));
-  return begin_request(receiver, Direction::flush, request,
-                       [&] { return receiver.flush(count, sizes, mhandles); });
+  return as<Receiver>(comm).flush(count, sizes, mhandles, request);
 }
 
 // A request that an earlier poll finished is reported without any further call.
@@ -242,12 +151,10 @@ Result test(void* opaque, int* done, int* sizes) noexcept {
     return refuse_null("request");
   }
   Request& request = *static_cast<Request*>(opaque);
-  SpinLock& lock = request.comm->worker().lock;
-  if (!lock.try_lock()) return wait_then_test(request, done, sizes);
-  if (request.pending != 0 || request.event_count != 0) return poll_then_test(request, done, sizes);
-  hand_back(request, done, sizes);
-  lock.unlock();
-  return Result::ok;
+  if (!request.comm->worker().lock.try_lock()) return wait_then_test(request, done, sizes);
+  if (request.pending != 0) return poll_then_test(request, done, sizes);
+  if (request.has_extras) return test_with_extras(request, false, done, sizes);
+  return hand_back(request, done, sizes);
 }
 
 }  // namespace weft::nccl

@@ -19,6 +19,16 @@ inline uint64_t fold(uint64_t a, uint64_t b) {
 
 inline uint64_t mix(uint64_t state, uint64_t word) { return fold(state ^ word, kChecksumFactor); }
 
+inline uint64_t checksum_of_words(const char* data, size_t words) {
+  uint64_t state = kChecksumSeed;
+  for (const char* end = data + words * sizeof state; data != end; data += sizeof state) {
+    uint64_t word = 0;
+    std::memcpy(&word, data, sizeof word);
+    state = mix(state, word);
+  }
+  return state;
+}
+
 inline uint64_t checksum(const void* data, size_t size) {
   uint64_t state = kChecksumSeed;
   for (size_t at = 0; at < size; at += sizeof(uint64_t)) {

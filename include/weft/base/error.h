@@ -28,4 +28,7 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
+// Logs the exception being handled, and gives its result code. An Error can end the process.
+Status report_exception(bool aborts) noexcept;
+
 }  // namespace weft

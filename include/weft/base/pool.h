@@ -1,64 +1,46 @@
 #pragma once
 
-#include <array>
+#include <deque>
 #include <functional>
-#include <memory>
 #include <vector>
 
 namespace weft {
 
-// Objects with stable addresses, linked through their `next` member while free. It allocates only
-// when more are out than ever before.
+// Objects that keep their addresses and live as long as the pool. It allocates only when more are
+// out than were reserved, or than ever before. What came back last goes out first.
 template <class T>
 class Pool {
  public:
-  // `made` sees each object once, with the number by which find() gives it.
-  explicit Pool(std::function<void(T&, size_t)> made = {}) : made_(std::move(made)) { grow(); }
+  // Each object is constructed from `owner`.
+  template <class Owner>
+  explicit Pool(Owner& owner) : make_([this, &owner] { return &all_.emplace_back(owner); }) {}
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
 
-  T* take() {
-    if (!free_) [[unlikely]]
-      grow();
-    T* item = free_;
-    free_ = item->next;
-    return item;
+  bool has_spare() const { return top_ != bottom_; }
+  T& take_spare() { return **--top_; }
+  T& take() {
+    if (!has_spare()) reserve(all_.size() + 1);
+    return take_spare();
   }
-
-  void give(T* item) {
-    item->next = free_;
-    free_ = item;
-  }
+  void give(T& item) { *top_++ = &item; }
 
   void reserve(size_t count) {
-    while (size() < count) grow();
-  }
-
-  size_t size() const { return chunks_.size() * kChunk; }
-  T* find(size_t number) {
-    return number / kChunk < chunks_.size() ? &(*chunks_[number / kChunk])[number % kChunk]
-                                            : nullptr;
-  }
-
-  // Visits taken and free objects alike.
-  template <class Visit>
-  void for_each(Visit visit) {
-    for (auto& chunk : chunks_)
-      for (T& item : *chunk) visit(item);
+    if (count > spare_.size()) {
+      const auto held = top_ - bottom_;
+      spare_.resize(2 * count);
+      bottom_ = spare_.data();
+      top_ = bottom_ + held;
+    }
+    while (all_.size() < count) give(*make_());
   }
 
  private:
-  static constexpr size_t kChunk = 256;
-
-  [[gnu::noinline]] void grow() {
-    chunks_.push_back(std::make_unique<std::array<T, kChunk>>());
-    for (size_t number = size() - kChunk; number < size(); ++number) {
-      if (made_) made_(*find(number), number);
-      give(find(number));
-    }
-  }
-
-  const std::function<void(T&, size_t)> made_;
-  T* free_ = nullptr;
-  std::vector<std::unique_ptr<std::array<T, kChunk>>> chunks_;
+  T** top_ = nullptr;
+  T** bottom_ = nullptr;
+  std::vector<T*> spare_;
+  std::deque<T> all_;
+  const std::function<T*()> make_;
 };
 
 }  // namespace weft

@@ -19,6 +19,8 @@ struct Settings {
   int64_t cq_size = 12288;      // 1024 or more
   int64_t max_workers = 32;     // per device; further communicators share endpoints
   int64_t peer_timeout_s = 60;  // 0 turns it off
+  double rail_timeout_s = 3;
+  bool use_low_latency_tc = true;
   std::string exclude_tcp_if = "lo,docker0";
   bool mr_cache_disable = false;
   bool disable_native_rdma_check = false;

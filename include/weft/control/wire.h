@@ -9,7 +9,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "weft/base/limits.h"
+#include "weft/base/checksum.h"
+#include "weft/base/ids.h"
 #include "weft/base/settings.h"
 #include "weft/fabric/address.h"
 #include "weft/platform/terms.h"
@@ -19,11 +20,17 @@ namespace weft::wire {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr uint32_t kMagic = 0x74666557;  // "Weft"
-constexpr uint8_t kVersion = 2;
+constexpr uint8_t kVersion = 3;
 
 // Counters start just below their wrap, so that every test crosses it.
 constexpr uint32_t kFirstSequence = UINT32_MAX - 40;
 constexpr bool precedes(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
+
+using WorkerId = Id<struct WorkerTag, uint64_t>;
+using SessionId = Id<struct SessionTag, uint64_t>;  // even for the dialler, one more for its peer
+using ListenerId = Id<struct ListenerTag>;          // in its worker
+using CommId = Id<struct CommTag>;                  // in its session; the dialler chooses it
+using Epoch = Id<struct EpochTag>;                  // of one worker's endpoints on one rail
 
 // What listen gives NCCL to pass to connect.
 struct Handle {
@@ -32,8 +39,8 @@ struct Handle {
   Protocol protocol = Protocol::rdma;
   bool failover = false;
   uint8_t fabric = 0;  // see fabric_code
-  uint64_t worker = 0;
-  uint32_t listener = 0;
+  WorkerId worker{};
+  ListenerId listener{};
   uint32_t pid = 0;
   std::vector<fabric::Address> addresses;  // of the first rails, as many as fit
   std::string host;                        // cut to fit
@@ -52,168 +59,176 @@ std::string printable(const char* text, size_t capacity);
 enum class Kind : uint8_t {
   // Delivered once and in order.
   hello,
+  gone,
+  news,
+  fence,
+  // These, and all of a protocol's, start with their comm.
   connect,
   accept,
   reject,
   bye,
-  gone,
-  report,
-  settled,
-  leave,
+  first_of_protocol = 64,
   // Harmless if repeated or overtaken.
-  probe,
-  credit,
+  probe = 128,
+  first_unordered_of_protocol = 192,
 };
 constexpr bool is_sequenced(Kind kind) { return kind < Kind::probe; }
+constexpr bool is_protocols(Kind kind) { return static_cast<uint8_t>(kind) & 64; }
 
-// Registered memory that a peer may write to.
-struct Target {
-  uint64_t address;
-  std::array<uint32_t, kMaxRails> keys;
+// For a protocol to number its own messages.
+constexpr Kind ordered_kind(uint8_t number) { return static_cast<Kind>(64 + number); }
+constexpr Kind unordered_kind(uint8_t number) { return static_cast<Kind>(192 + number); }
+
+// Bytes that only a protocol can read.
+template <size_t kSize>
+struct Opaque {
+  template <class Body>
+  static Opaque of(const Body& body) {
+    static_assert(std::has_unique_object_representations_v<Body>, "padding would leak");
+    static_assert(sizeof body <= kSize);
+    Opaque result{};
+    std::memcpy(result.bytes.data(), &body, sizeof body);
+    return result;
+  }
+  template <class Body>
+  Body as() const {
+    static_assert(sizeof(Body) <= kSize);
+    Body result;
+    std::memcpy(static_cast<void*>(&result), bytes.data(), sizeof result);
+    return result;
+  }
+
+  std::array<char, kSize> bytes;
+};
+using Offer = Opaque<40>;  // what one end of a comm tells the other as they connect
+
+// A rail's endpoints, which are replaced together. They are closed if `data` is empty.
+struct News {
+  static constexpr Kind kKind = Kind::news;
+  RailId rail;
+  Epoch epoch;
+  fabric::Address data, express;
 };
 
-// Opens a session, and later announces new data endpoints.
+// Opens a session.
 struct Hello {
   static constexpr Kind kKind = Kind::hello;
-  // Why the generation rose, if not for the failure of that rail in this session.
-  static constexpr uint8_t kFollowingYou = 0xfe;
-  static constexpr uint8_t kOtherCause = 0xff;
-
-  uint64_t from_worker;
-  uint64_t to_worker;  // its address may have passed to another
+  WorkerId from;
+  WorkerId to;  // its address may have passed to another
   platform::Terms terms;
-  uint32_t generation;
   uint32_t pid;
-  uint32_t listener;  // the first that the dialler calls
+  ListenerId listener;  // the first that the dialler calls
   uint8_t rails;
-  uint8_t cause;
-  std::array<char, 66> host;
-  std::array<fabric::Address, kMaxRails> control, data;
-};
-
-// Every message about one comm starts with the number that its sender gave it.
-struct Connect {
-  static constexpr Kind kKind = Kind::connect;
-  uint32_t comm;
-  uint32_t listener;
-  Target mailbox;
-};
-
-struct Accept {
-  static constexpr Kind kKind = Kind::accept;
-  uint32_t comm;
-  uint32_t receiver;
-  uint32_t generation;
-  uint32_t early_bytes;     // the largest message that may go before its receive is announced
-  uint32_t early_messages;  // and how many
-  uint32_t tag_salt;        // keeps an earlier comm's messages from matching
-  Target bounce;
-};
-
-struct Reject {
-  static constexpr Kind kKind = Kind::reject;
-  uint32_t comm;
-};
-
-// This end has closed, with nothing in flight.
-struct Bye {
-  static constexpr Kind kKind = Kind::bye;
-  uint32_t comm;
-  uint32_t messages_sent;  // sendrecv only
+  uint8_t spares;  // the last rails, which serve only when no other does
+  std::array<char, 70> host;
+  std::array<fabric::Address, kMaxRails> control;
+  std::array<News, kMaxRails> news;
 };
 
 // The session is over.
 struct Gone {
   static constexpr Kind kKind = Kind::gone;
-  uint32_t closing;  // 1 if its sender's endpoints are about to close
+  uint64_t closing;  // 1 if its sender's endpoints are about to close
 };
 
-// After a fence, the receiver says what it still lacks.
-struct Report {
-  static constexpr Kind kKind = Kind::report;
-  uint32_t comm;
-  uint32_t generation;
-  uint32_t cells_arrived;
-  std::array<uint8_t, kMaxSends / 8> waiting;  // a bit for each slot
-  std::array<uint8_t, kMaxSends> uses;
+// Our path to this epoch of yours has failed, so close it.
+struct Fence {
+  static constexpr Kind kKind = Kind::fence;
+  RailId rail;
+  Epoch epoch;
 };
 
-// The sender answers with writes that were delivered although the receiver never heard of them.
-struct Settled {
-  static constexpr Kind kKind = Kind::settled;
-  struct Write {
-    uint32_t immediate;
-    uint32_t bytes;
-  };
-  uint32_t comm;
-  uint32_t generation;
-  uint32_t count;
-  std::array<Write, 32> writes;
+struct Connect {
+  static constexpr Kind kKind = Kind::connect;
+  CommId comm;
+  ListenerId listener;
+  Offer offer;
 };
 
-// The sender asks for leave to use a conditional grant, and the receiver gives it.
-struct Leave {
-  static constexpr Kind kKind = Kind::leave;
-  uint32_t comm;
-  uint32_t slot;
+struct Accept {
+  static constexpr Kind kKind = Kind::accept;
+  CommId comm;
+  uint32_t unused;
+  Offer offer;
+};
+
+struct Reject {
+  static constexpr Kind kKind = Kind::reject;
+  CommId comm;
+  uint32_t unused = 0;
+};
+
+// This end has closed, with nothing in flight.
+struct Bye {
+  static constexpr Kind kKind = Kind::bye;
+  CommId comm;
+  uint32_t last_word;  // the protocol's
 };
 
 struct Probe {
   static constexpr Kind kKind = Kind::probe;
   // The last says that the worker which was called has gone, and another has its address.
-  enum Role : uint64_t { ping, pong, stranger };
-  uint64_t role;
-  uint64_t to_worker;
-  fabric::Address reply_to;
-};
+  enum Role : uint32_t { ping, pong, stranger };
+  static constexpr RailId kNoRail{kMaxRails};
 
-// Sendrecv: the receiver's counts of receives. From the sender, the count that it waits for.
-struct Credit {
-  static constexpr Kind kKind = Kind::credit;
-  uint32_t comm;
-  uint32_t posted;    // that the provider has taken
-  uint32_t accepted;  // from NCCL, if the rest wait to be asked for; otherwise the same
-  int32_t tag;
-  // By position, of the latest receives. They are 0xffffffff unless all so far had that tag.
-  std::array<uint32_t, kMaxReceives> rooms;
+  // What it tests: the data endpoints of a rail, or only the peer.
+  struct Subject {
+    RailId rail = kNoRail;
+    Epoch from{}, to{};  // of the ping
+  };
+
+  uint32_t role;
+  Subject subject;
+  WorkerId to;
+  fabric::Address reply_to;
 };
 
 struct Message {
   static constexpr size_t kHeaderSize = 32;
-  static constexpr size_t kMaxSize = 704;
+  static constexpr size_t kMaxSize = 1024;
 
   template <class Body>
   static Message of(const Body& body) {
     static_assert(std::has_unique_object_representations_v<Body>, "padding would leak");
-    static_assert(sizeof body <= sizeof(Message::body));
+    static_assert(sizeof body <= sizeof(Message::body) && sizeof body % sizeof(uint64_t) == 0);
     Message message;
     message.kind = Body::kKind;
     message.size = kHeaderSize + sizeof body;
-    std::memcpy(message.body.data(), &body, sizeof body);
+    std::memcpy(message.body.bytes.data(), &body, sizeof body);
     return message;
   }
 
   template <class Body>
+  bool is() const {
+    return kind == Body::kKind && size == kHeaderSize + sizeof(Body);
+  }
+  template <class Body>
   Body as() const {
-    Body result;
-    std::memcpy(static_cast<void*>(&result), body.data(), sizeof result);
-    return result;
+    return body.as<Body>();
   }
 
-  // Writes `size` bytes, with their checksum.
-  void encode(void* bytes) const;
-  // False if the bytes are not a whole, well-formed message of this version.
-  bool decode(const void* bytes, size_t received);
+  uint64_t expected_check() const {
+    return checksum_of_words(reinterpret_cast<const char*>(this) + sizeof check,
+                             size / sizeof(uint64_t) - 1);
+  }
+  // Whether that many bytes are a whole, well-formed message of this version. A protocol checks the
+  // bodies of its own.
+  bool is_valid(size_t received) const {
+    return received > kHeaderSize && received <= kMaxSize && received % sizeof(uint64_t) == 0 &&
+           magic == kMagic && version == kVersion && size == received &&
+           check == expected_check() && (is_protocols(kind) || has_valid_body());
+  }
+  bool has_valid_body() const;
 
   uint64_t check = 0;
   uint32_t magic = kMagic;
   uint8_t version = kVersion;
   Kind kind = Kind::probe;
   uint16_t size = 0;
-  uint64_t session = 0;  // as the addressee knows it
+  SessionId session{};  // as the addressee knows it
   uint32_t sequence = 0;
   uint32_t acknowledged = 0;  // the next sequence number that its sender expects
-  std::array<char, kMaxSize - kHeaderSize> body;
+  Opaque<kMaxSize - kHeaderSize> body;
 };
 static_assert(sizeof(Message) == Message::kMaxSize);
 

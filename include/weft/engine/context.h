@@ -6,12 +6,12 @@
 #include <memory>
 #include <mutex>
 
-#include "weft/engine/comm.h"
+#include "weft/engine/worker.h"
 
 namespace weft::engine {
 
 // What NCCL holds in place of a listener, which may be closed behind its back. It is never 0.
-enum class ListenerId : uint64_t {};
+enum class ListenerName : uint64_t {};
 
 // One of NCCL's communicators. Before ABI version 11 a thread stands in for it, since each has its
 // own thread for set-up.
@@ -25,10 +25,10 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
-  ListenerId listen(Device& device, void* handle);
+  ListenerName listen(Device& device, void* handle);
 
   // Null means "try again". An error that has been logged already comes back as `status`.
-  Sender* connect(Device& device, const void* handle, Habits habits, Status& status);
+  Comm* connect(Device& device, const void* handle, Habits habits, Status& status);
 
  private:
   struct Assignment {
@@ -44,7 +44,7 @@ class Context {
 };
 
 // Null means "try again", unless `status` is an error.
-Receiver* accept(ListenerId id, Habits habits, Status& status);
-void close_listener(ListenerId id);
+Comm* accept(ListenerName id, Habits habits, Status& status);
+void close_listener(ListenerName id);
 
 }  // namespace weft::engine

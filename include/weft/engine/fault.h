@@ -4,6 +4,7 @@
 #include <string>
 
 #include "weft/base/error.h"
+#include "weft/base/ids.h"
 
 namespace weft::engine {
 
@@ -13,14 +14,14 @@ struct Fault {
   Status status;
   std::string cause;   // a clause
   std::string remedy;  // sentences, or empty
-  uint32_t rail = 0;
+  RailId rail{};
   bool logged = false;
 };
 
 using SharedFault = std::shared_ptr<Fault>;
 
 inline SharedFault make_fault(Status status, std::string cause, std::string remedy = {},
-                              uint32_t rail = 0) {
+                              RailId rail = {}) {
   return std::make_shared<Fault>(Fault{status, std::move(cause), std::move(remedy), rail});
 }
 

@@ -4,7 +4,11 @@
 #include <mutex>
 #include <vector>
 
+#include "weft/base/ids.h"
+
 namespace weft::engine {
+
+using ReceiverId = Id<struct ReceiverTag>;
 
 // The numbers by which tags and CQ data name a device's receivers. They are unique across workers,
 // because tcp matches tags across a whole domain. Any thread may call it.
@@ -12,9 +16,9 @@ class ReceiverNumbers {
  public:
   ReceiverNumbers();
 
-  uint32_t take();
+  ReceiverId take();
   // A peer may still use a tainted number, so those come back only when no other is left.
-  void give(uint32_t number, bool tainted) noexcept;
+  void give(ReceiverId number, bool tainted) noexcept;
 
   // A number XOR this is small. It differs from an earlier process's, which had the same address.
   uint32_t scramble() const { return scramble_; }

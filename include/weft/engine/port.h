@@ -1,38 +1,53 @@
 #pragma once
 
-#include "weft/fabric/endpoint.h"
+#include <deque>
+
+#include "weft/fabric/verbs.h"
+#include "weft/memory/arena.h"
 
 namespace weft::engine {
 
 class Worker;
 
-// Which of a worker's endpoints. Only with failover on does a rail have one for control messages
-// alone, which stays open while the data endpoints are replaced.
+// Which of a rail's endpoints.
+enum class Role : uint8_t {
+  data,     // also carries control messages, unless failover is on
+  express,  // short writes that must not queue behind data; only where that is cheap
+  control   // with failover on; it stays open while the others are replaced
+};
+
 struct PortId {
-  uint32_t rail;
-  bool control_only;
+  RailId rail;
+  Role role;
 };
 
 // An endpoint, with receives posted for control messages. Used under its worker's lock.
-class Port final : fabric::Client, fabric::Endpoint::Observer {
+class Port final : fabric::Endpoint::Owner {
  public:
   Port(Worker& worker, PortId id);
 
   fabric::Endpoint& endpoint() { return endpoint_; }
+  fabric::Purpose purpose() const;
   void post_receives();  // as many as are missing
 
  private:
-  void post_receive(char* data, void* region);
-  void completed(const fabric::Operation& operation, size_t received_bytes) override;
-  void failed(const fabric::Operation& operation, const fabric::Failure& failure) override;
-  void discarded(const fabric::Operation& operation) override;
-  void write_arrived(uint64_t data, size_t bytes) override;
-  void endpoint_failed(const fabric::Failure& failure) override;
+  struct Inbound final : fabric::Receive {
+    explicit Inbound(Port& owner);
+    void completed(const fabric::Completion& completion) override;
+    void failed(const fabric::Failure& failure) override;
+    void discarded() override {}
 
+    Port& port;
+    const memory::Lease buffer;
+  };
+
+  void endpoint_failed(const fabric::Failure& failure) override;
+  void wants_retry() override;
+
+  fabric::Endpoint endpoint_;
   Worker& worker_;
   const PortId id_;
-  const bool wide_cq_data_;
-  fabric::Endpoint endpoint_;
+  std::deque<Inbound> receives_;
 };
 
 }  // namespace weft::engine

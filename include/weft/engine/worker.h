@@ -1,50 +1,25 @@
-// A worker is one communicator's share of a device: an endpoint on each rail, and everything that
+// A worker is one communicator's share of a device: endpoints on each rail, and everything that
 // uses them. Workers follow communicators because closing endpoints is the only portable way to
 // stop a NIC from touching a buffer, and an abort must not stop anyone else's traffic.
+//
+// Handlers only record what must be done. progress() does it, outside any poll.
 #pragma once
 
 #include <atomic>
-#include <map>
-#include <memory>
-#include <optional>
-#include <vector>
 
-#include "weft/base/pool.h"
 #include "weft/base/spin_lock.h"
-#include "weft/engine/allowance.h"
 #include "weft/engine/device.h"
-#include "weft/engine/fault.h"
-#include "weft/engine/port.h"
-#include "weft/engine/request.h"
-#include "weft/engine/session.h"
-#include "weft/protocol/rdma/stripes.h"
-#include "weft/stats/publisher.h"
+#include "weft/engine/listeners.h"
+#include "weft/engine/peers.h"
+#include "weft/engine/rail.h"
+#include "weft/engine/sweep.h"
 
 namespace weft::engine {
-
-class Receiver;
-class Worker;
-
-// It accepts one connection.
-struct Listener {
-  std::shared_ptr<Worker> worker;
-  uint32_t id = 0;
-  Session* caller = nullptr;  // whose request waits for accept
-  wire::Connect request{};
-  Receiver* accepted = nullptr;  // only if accept then failed
-  bool used = false;
-  std::optional<Error> failure;  // to answer its caller
-};
-
-struct Arenas {
-  Arenas(memory::Registrar& registrar, const Settings& settings);
-  memory::Arena control_out, control_in, grant_source, mailbox, bounce;
-};
 
 // The caller holds `lock`, except where a comment says otherwise.
 class Worker {
  public:
-  Worker(Device& device, std::shared_ptr<Domains> domains);
+  Worker(Device& device, std::shared_ptr<Domains> domains, const ProtocolType::Description& type);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();     // without the lock; tells peers, and waits briefly for that to leave
@@ -54,135 +29,131 @@ class Worker {
 
   // Progress.
 
-  void progress() noexcept;
-  void progress_everything() noexcept;  // also what progress() does only now and then
-  // Polls unless another comm has since `seen`, so that a sweep over many comms shares one poll.
-  void progress_once_per_sweep(uint32_t& seen) noexcept {
-    if (deferred_) send_deferred();
-    if (seen == polls_) progress();
-    seen = polls_;
+  void progress() noexcept {
+    guarded([this] {
+      if (!deferred_.empty()) catch_up();
+      if (!express_in_use_.empty()) poll_express();
+      for (fabric::Endpoint* const* endpoint = polled_.data(); *endpoint; ++endpoint)
+        (*endpoint)->poll();
+      ++polls_;
+      if (--until_chores_ < 0) [[unlikely]]
+        do_chores();
+    });
   }
-  void defer(Comm& comm);  // calls its send_deferred() before the next poll
-  void send_deferred() noexcept;
-  void retry_later(Comm& comm);  // calls its retry() after the next poll
-  void cancel_retry(Comm& comm);
-  void visit() noexcept;  // by the housekeeper, without the lock
+  // The least that keeps everything moving, for a caller that awaits no completion.
+  void glance() noexcept {
+    guarded([this] {
+      if (fabric::Endpoint* endpoint = polled_[until_chores_ & (kMaxRails - 1) & glance_mask_])
+        endpoint->poll();
+      if (--until_chores_ < 0) [[unlikely]]
+        do_chores();
+    });
+  }
+  void progress_everything() noexcept;  // also what progress() does only now and then
+  void visit() noexcept;                // by the housekeeper, without the lock
+  uint32_t polls() const { return polls_; }
+
+  void defer(Comm& comm) { deferred_.push(comm); }  // calls its catch_up() before the next poll
+  void watch_express(RailSet rails) { express_in_use_ |= rails; }  // until its writes have ended
+
+  enum Chore : uint8_t { kShutDown = 1, kRetry = 2, kCollect = 4 };
+  void ask_for(Chore chore) {
+    chores_ |= chore;
+    until_chores_ = 0;
+  }
+  void begin_recovery();                                      // all chores, at every poll
+  void await_writes(Links& links) { draining_.push(links); }  // calls their advance() meanwhile
+  void list_endpoints();                                      // after some have opened or closed
 
   // Closes the endpoints, so that nothing touches any buffer again, and fails every comm.
   void shut_down(const SharedFault& fault) noexcept;
   void shut_down_for(const std::exception& error) noexcept;
-  void ask_to_shut_down(SharedFault fault);  // from within a poll
+  void ask_to_shut_down(SharedFault fault);
   bool is_shut_down() const { return shut_down_.load(std::memory_order_relaxed); }  // no lock
   const SharedFault& fault() const { return fault_; }
 
-  // Failover: replaces the data endpoints, and has every session compare records with its peer.
-  void fence(uint32_t generation);
-  void ask_for_fence();  // from within a poll
-  uint32_t generation() const { return generation_; }
-  std::string failover_hint() const;
+  // Its parts.
 
-  // Sessions and listeners.
-
-  Session& session_to(const wire::Handle& handle);
-  void deliver(const wire::Message& message, PortId port);
-  void ask_to_collect() { chores_ |= kCollect; }  // what has closed at both ends
-  std::map<uint32_t, Listener>& listeners() { return listeners_; }
-  Listener& add_listener();
-  wire::Handle handle_for(const Listener& listener);
-
-  // For comms.
-
-  Receiver* receiver(uint32_t number) const {
-    number ^= scramble_;
-    return number < receivers_.size() ? receivers_[number] : nullptr;
-  }
-  void set_receiver(uint32_t number, Receiver* receiver);
-  void reserve_for_comms(int change);
-  template <class Visit>
-  void for_each_comm(Visit visit) {
-    for (auto& [key, session] : sessions_) session->for_each_comm(visit);
-  }
-
-  Pool<Request> requests;
-  Allowance receives;
-  void note_receives_used_up();
-  uint32_t eager_left;  // of the completion queues' budget
-  uint32_t early_sends_left;
-  rdma::Speedometer speedometer;
-
+  Rail& rail(RailId id) { return *rails_[id]; }
+  Peers& peers() { return *peers_; }
+  Listeners& listeners() { return listeners_; }
+  Protocol& protocol() { return *protocol_; }
+  Mailroom& mailroom() { return *mailroom_; }
+  fabric::Roster& roster() { return roster_; }
+  stats::Counters& counters(RailId id) { return sweep_.counters[id]; }
   // Milliseconds for which the process has been running, as of the last tick.
   uint64_t now_ms() const { return now_ms_; }
-  uint32_t polls() const { return polls_; }
-  uint32_t rails() const { return data_ports_.size(); }
-  bool failover() const { return failover_; }
-  fabric::Endpoint& endpoint(PortId id) {
-    return (id.control_only ? control_ports_ : data_ports_)[id.rail]->endpoint();
-  }
-  Arenas& arenas() { return *arenas_; }
 
   // These need no lock.
-  uint64_t id() const { return id_; }
+  wire::WorkerId id() const { return id_; }
   Device& device() const { return device_; }
   const Configuration& configuration() const { return device_.configuration(); }
   const Settings& settings() const { return configuration().settings; }
   const fabric::Capabilities& capabilities() const { return configuration().capabilities(); }
+  const ProtocolType::Description& protocol_type() const { return type_; }
+  const control::Timing& timing() const { return timing_; }
+  bool failover() const { return timing_.failover; }
+  std::string failover_hint() const;
   Domains& domains() const { return *domains_; }
   memory::Cache& cache() const { return *cache_; }
-  const std::string& nic(uint32_t rail) const { return domains_->rails()[rail]->name(); }
+  uint32_t rails() const { return domains_->rails().size(); }
+  uint32_t spares() const { return rails() - device_.plan().rails.size(); }
+  const std::string& nic(RailId id) const { return domains_->rails()[id]->name(); }
 
  private:
-  enum Chore : uint8_t { kShutDown = 1, kFence = 2, kCollect = 4, kRecovering = 8, kRetry = 16 };
-  using Ports = std::vector<std::unique_ptr<Port>>;
-
+  // After an exception nothing can be said of the state, so the worker stops.
   template <class Work>
-  void guarded(Work work) noexcept;
-  static bool poll(const Ports& ports);
+  void guarded(Work work) noexcept {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      shut_down_for(error);
+    }
+  }
+  template <class Visit>
+  void for_each_port(Visit visit);
+  void catch_up();
+  void poll_express();
+  bool poll(Role role);
   void do_chores();
+  void mend();
   void look_at_clock();
-  void tick();
-  void collect();
-  void retry();
-  size_t message_buffers_for(size_t comms) const;
   void retire_keys_in_use();
-  void meet_stranger(const wire::Message& message, const fabric::Address& address, PortId port);
-  void reopen_data_ports();
   void say_goodbye();
-  void publish();
+
+  // What every poll touches.
+  uint32_t polls_ = 0;
+  int32_t until_chores_ = 0;
+  RailSet express_in_use_;
+  uint32_t glance_mask_ = 0;
+  uint64_t now_ms_ = 0;
+  List<Comm, Deferred> deferred_;
+  std::array<fabric::Endpoint*, kMaxRails + 1> polled_{};  // the open data endpoints, then nulls
 
   Device& device_;
   const std::shared_ptr<Domains> domains_;
-  const uint64_t id_;
-  const uint32_t scramble_;
-  const bool failover_;
+  const ProtocolType::Description& type_;
+  const wire::WorkerId id_;
+  const control::Timing timing_;
+
+  // Each of these needs those above it.
   std::shared_ptr<memory::Cache> cache_;
-  std::optional<Arenas> arenas_;
-  Ports data_ports_, control_ports_;
+  fabric::Roster roster_;
+  std::optional<Mailroom> mailroom_;
+  std::array<std::optional<Rail>, kMaxRails> rails_;
+  std::unique_ptr<Protocol> protocol_;
+  Sweep sweep_{*this};
+  Listeners listeners_{*this};
+  List<Links> draining_;
+  std::optional<Peers> peers_{*this};
 
-  std::vector<Receiver*> receivers_;
-  size_t comms_ = 0;
-  bool may_trim_ = false;
-  std::map<uint64_t, std::unique_ptr<Session>> sessions_;
-  std::map<uint64_t, Session*> dialled_;  // by the peer's worker
-  uint64_t sessions_made_ = 0;
-  std::map<uint32_t, Listener> listeners_;
-  uint32_t listeners_made_ = wire::kFirstSequence;
-
-  Comm* deferred_ = nullptr;
-  std::vector<Comm*> to_retry_, retrying_;
-  bool receives_were_used_up_ = false;
-  uint32_t polls_ = 0;
   uint8_t chores_ = 0;
-  uint32_t generation_ = 0;
-  uint64_t fenced_at_ms_ = 0;
+  std::optional<uint64_t> recovering_until_ms_;
   SharedFault fault_;
   std::atomic<bool> shut_down_{false};
   bool started_ = false;
-
-  uint64_t now_ms_ = 0;
   uint64_t clock_at_tick_ms_;
   std::atomic<uint64_t> clock_at_look_ms_;
-  std::unique_ptr<stats::Publisher> publisher_;
-  std::array<stats::Counters, kMaxRails> past_sessions_{};
 };
 
 }  // namespace weft::engine

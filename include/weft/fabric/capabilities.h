@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "weft/base/settings.h"
@@ -13,7 +14,21 @@ struct EndpointOption {
   bool value;
 };
 
+// Of tcp and shm.
+struct SoftwareTraits {
+  // Each post is a system call, and its completion only means "in the socket". A connection can be
+  // reset and made again without a word, and a dead peer's refuses posts for ever.
+  bool sockets = false;
+  bool wide_cq_data = false;                   // 8 bytes
+  bool unexpected_messages_stall = false;      // they hold up everything on their connection
+  bool allocates_unexpected_messages = false;  // whole, however long
+  // If a connection ends while a write with CQ data has partly arrived, the receiver crashes.
+  bool crashes_on_cut_write = false;
+};
+
 struct Capabilities {
+  bool on_sockets() const { return software && software->sockets; }
+
   Protocol protocol = Protocol::rdma;
   size_t max_transfer_bytes = 0;  // of one write, or one tagged message
   std::vector<EndpointOption> endpoint_options;
@@ -26,17 +41,9 @@ struct Capabilities {
   bool provider_keys = false;
   bool regions_bind_to_endpoint = false;
   bool writes_consume_receives = false;
-  bool wide_cq_data = false;  // 8 bytes
-
-  // Traits of socket providers.
-  bool completes_before_delivery = false;  // a completion only means "in the socket buffer"
-  bool posts_are_system_calls = false;
-  bool reconnects_silently = false;            // and what was in the old socket is lost
-  bool refuses_dead_peers = false;             // posts return EAGAIN for ever, and no error comes
-  bool unexpected_messages_stall = false;      // they hold up everything on their connection
-  bool allocates_unexpected_messages = false;  // whole, however long
-  // If a connection ends while a write with CQ data has partly arrived, the receiver crashes.
-  bool crashes_on_cut_write = false;
+  size_t identity_bytes = 0;  // the start of an address, by which a write finds its endpoint
+  bool has_express = false;   // an endpoint is cheap, and has a traffic class
+  std::optional<SoftwareTraits> software;
 
   const char* unreachable_remedy = "";  // for a peer that never answers
 };

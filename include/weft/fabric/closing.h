@@ -1,24 +1,20 @@
-// What must happen before some providers can close an endpoint. Defects says which. Each of these
-// may throw completions away.
+// What must happen before some providers can close an endpoint. Defects says which.
 #pragma once
 
 #include <set>
 
-#include "weft/fabric/domain.h"
+#include "weft/fabric/address_book.h"
 
 namespace weft::fabric {
 
-// The contexts of operations that the provider holds.
+// The names of operations that the provider holds.
 struct Posted {
   std::set<void*> all, receives;
+  bool has_received_data = false;  // ever
 };
 
-void take_unread_error(const EndpointParts& parts);
-
-// Cancels the receives, and gives whatever is under way a moment to finish.
-void let_transfers_finish(const EndpointParts& parts, Posted posted);
-
-// Nothing may read the completion queue between this and the close.
-void wait_out_flow_control(const EndpointParts& parts, const Posted& posted);
+// It may throw completions away, and nothing may read the completion queue after it.
+void make_safe_to_close(const EndpointParts& parts, const Defects& defects, const Posted& posted,
+                        AddressBook& destinations);
 
 }  // namespace weft::fabric

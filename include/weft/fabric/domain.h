@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "weft/fabric/address.h"
 #include "weft/fabric/defects.h"
 #include "weft/fabric/discovery.h"
 
@@ -34,6 +35,9 @@ struct EndpointParts {
   Owned<fid_ep> endpoint;
 };
 
+// One that only writes short messages needs no receives, and may ask for a faster traffic class.
+enum class Purpose : uint8_t { general, short_writes, urgent_short_writes };
+
 Defects defects_of(const Nic& nic);
 
 // One opened NIC. Any thread may call it. The NIC and the capabilities must outlive it.
@@ -48,7 +52,7 @@ class Domain {
 
   // It is not yet enabled, so it still takes options. It is bound already, because rxm 1.17
   // crashes when it closes an endpoint without an address vector.
-  EndpointParts new_endpoint(size_t queue_size);
+  EndpointParts new_endpoint(size_t queue_size, Purpose purpose = Purpose::general);
 
   // `endpoint` matters only where regions bind to one.
   Owned<fid_mr> register_memory(const Span& span, uint64_t access, fid_ep* endpoint);
@@ -56,6 +60,11 @@ class Domain {
   // A peer that missed an abort may still use this key on these addresses, so no later region of
   // this process gets both.
   void retire_key(uint64_t key, uintptr_t begin, uintptr_t end) const;
+
+  // Writes to this endpoint may still be on their way, so no later one of this process is to have
+  // its queue pair.
+  void retire_address(const Address& address) const;
+  bool is_retired(const Address& address) const;
 
  private:
   Owned<fid_mr> open_region(fi_mr_attr& attributes, uint64_t flags);

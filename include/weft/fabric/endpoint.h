@@ -4,171 +4,165 @@
 #pragma once
 
 #include <rdma/fi_errno.h>
-#include <rdma/fi_tagged.h>
+#include <rdma/fi_rma.h>
 
 #include <array>
 #include <optional>
+#include <utility>
 
-#include "weft/base/pool.h"
+#include "weft/base/ids.h"
 #include "weft/fabric/address_book.h"
-#include "weft/fabric/operation.h"
+#include "weft/fabric/roster.h"
+#include "weft/fabric/software.h"
 
 namespace weft::fabric {
 
-// How the completion queue is divided. EFA does not protect it from overflow.
+// How a completion queue is divided. EFA does not protect it from overflow.
 struct QueueBudget {
   QueueBudget(const Domain& domain, size_t queue_size);
+  uint32_t of(Lane lane) const { return lanes[static_cast<size_t>(lane)]; }
 
   size_t size;
-  std::array<uint32_t, 4> lanes{};  // operations that each Lane may have posted
-  uint32_t granted_writes;          // the rest is for writes that peers may send us
-  uint32_t eager_writes;
-  uint32_t early_sends;  // of the transmit queue, for sends that may wait long for their receive
+  std::array<int32_t, 4> lanes{};  // operations that each Lane may have posted
+  uint32_t arrivals;               // writes that peers may have on their way to us
+};
+
+// Hears of peers' writes that carry CQ data.
+class Arrivals {
+ public:
+  virtual void write_arrived(const Completion& completion, RailId rail) = 0;
+
+ protected:
+  ~Arrivals() = default;
 };
 
 // Used under its worker's lock.
 class Endpoint {
  public:
-  class Observer {
+  class Owner {
    public:
-    virtual void write_arrived(uint64_t data, size_t bytes) = 0;
-    // An error that belongs to no operation of ours.
-    virtual void endpoint_failed(const Failure& failure) = 0;
+    virtual void endpoint_failed(const Failure& failure) = 0;  // for no operation of ours
+    virtual void wants_retry() = 0;                            // soon, and not from this call
 
    protected:
-    ~Observer() = default;
+    ~Owner() = default;
   };
 
-  Endpoint(Domain& domain, const QueueBudget& budget, Observer& observer);
+  Endpoint(Domain& domain, RailId rail, const QueueBudget& budget, Roster& roster, Owner& owner);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
 
-  // An opening may get the address of any endpoint that has closed. After close(), nothing reads or
-  // writes memory through this endpoint, and paths connected to it must be reset.
-  void open();
-  void prepare_to_close();  // close() does this if nobody has; only it may follow
+  // An opening may get the address of any endpoint that has closed, unless that was retired. After
+  // close(), nothing reads or writes memory through this endpoint, and paths must be disconnected.
+  void open(Purpose purpose);
+  void report_to(Arrivals& arrivals) { arrivals_ = &arrivals; }
+  void open_successor(Purpose purpose);  // for the next open(), while this one keeps its address
+  void prepare_to_close();               // close() does this if nobody has; only it may follow
   void close();
   bool is_open() const { return raw() != nullptr; }
 
   void connect(Path& path, const Address& destination, Lane lane);
-  // The path has nothing outstanding. The address is removed with its last path, if that is
-  // allowed.
+  // What was posted goes on. The address is removed with its last path, if that is allowed.
   void disconnect(Path& path, bool may_remove_address);
   Path& loopback() { return loopback_; }
   Path& receives(Lane lane) { return lane == Lane::data_in ? data_in_ : control_in_; }
 
-  // The caller fills in the buffers, then submits.
-  Operation& prepare(Verb verb, Client& client, void* subject, uint64_t cookie) {
-    Operation& operation = *operations_.take();
-    operation.verb = verb;
-    operation.flags = FI_COMPLETION;
-    operation.client = &client;
-    operation.subject = subject;
-    operation.cookie = cookie;
-    return operation;
-  }
-
-  // Posts now if it can, and otherwise from a later poll(). Errors, too, come from poll().
-  [[gnu::always_inline]] void submit(Operation& operation, Path& path) {
-    const Verb verb = operation.verb;
+  // Posts now if it can, and otherwise from a later retry(), which also reports a failed post.
+  // FI_MORE is never used: if the next post is refused, CXI and older EFA leave the first unsent.
+  template <class Kind>
+  static void submit(Kind& operation, Path& path) noexcept {
     operation.path = &path;
-    ++path.outstanding;
-    unfinished_bytes_ += operation.local.iov_len;
-    if (path.first_waiting || !try_post(verb, operation, path)) [[unlikely]]
-      hold(operation);
+    ++path.submitted;
+    if (--*path.room < 0 || path.is_blocked()) [[unlikely]]
+      return hold(operation, 0);
+    if (const ssize_t result = operation.post(path); result != 0) [[unlikely]]
+      hold(operation, result);
   }
 
-  // Fails the operations that the provider has not taken yet.
-  void cancel_waiting(Path& path);
+  void cancel_waiting(Path& path);  // fails the operations that the provider has not taken yet
   // Fails a receive that the provider has taken, unless a message has matched it.
-  void cancel(const Operation& receive) const { fi_cancel(&raw()->fid, receive.name()); }
+  void cancel(const Operation& receive) const { fi_cancel(&raw()->fid, receive.name); }
 
   // Returns whether anything happened.
-  bool poll();
-  // Errors that come outside the completion queue. They are rare, so this need not run often.
-  void read_events();
+  bool poll() {
+    Completion batch[kBatch];
+    const ssize_t count = fi_cq_read(parts_.completions.get(), batch, kBatch);
+    if (count == -FI_EAGAIN) [[likely]]
+      return false;
+    if (static_cast<size_t>(count - 1) >= largest_plain_batch_) [[unlikely]]
+      return handle_unusual(batch, count);
+    handle(batch, batch + count);
+    return true;
+  }
+  void retry();
+  void tick(uint64_t now_ms);  // for what is rare, such as errors outside the completion queue
 
-  void reserve(size_t operations) { operations_.reserve(operations); }
+  ssize_t write(const fi_msg_rma& message, uint64_t flags) const {
+    return write_(raw(), &message, flags);
+  }
 
-  const Domain& domain() const { return domain_; }
+  Domain& domain() const { return domain_; }
   fid_ep* raw() const { return parts_.endpoint.get(); }
   const Address& address() const { return address_; }
-  uint64_t unfinished_bytes() const { return unfinished_bytes_; }
   uint64_t retries() const { return retries_; }
   uint64_t errors() const { return errors_; }
-  uint32_t posted(Lane lane) const { return budget_.lanes[index(lane)] - room_[index(lane)]; }
+  uint32_t room(Lane lane) const { return room_[static_cast<size_t>(lane)]; }
+  uint32_t posted(Lane lane) const { return budget_.of(lane) - room(lane); }
+  bool is_idle() const { return posted(Lane::data_out) == 0 && blocked_.empty(); }
+  const QueueBudget& budget() const { return budget_; }
 
  private:
   static constexpr ssize_t kBatch = 32;  // completions in one read
 
-  static size_t index(Lane lane) { return static_cast<size_t>(lane); }
-
-  // False means "try again". The verb is an argument so that a constant one folds away. FI_MORE is
-  // never used: if the next post is refused, CXI and older EFA releases leave the first one unsent.
-  [[gnu::always_inline]] bool try_post(Verb verb, Operation& operation, Path& path) {
-    uint32_t& room = room_[index(path.lane)];
-    if (room == 0) return false;
-    const ssize_t result = post(verb, operation, path.address, operation.flags);
-    if (result != 0) [[unlikely]]
-      return note_refusal(operation, result);
-    --room;
-    path.refusals = 0;
-    path.has_posted = true;
-    return true;
+  static Operation& named(void* name) {
+    return static_cast<Operation&>(*static_cast<fi_context2*>(name));
+  }
+  static void end(Operation& operation) { ++std::exchange(operation.path, nullptr)->ended; }
+  static void complete(Operation& operation, const Completion& completion) {
+    ++*operation.path->room;
+    end(operation);
+    operation.completed(completion);
+  }
+  void handle(const Completion* completion, const Completion* last) {
+    do {
+      if (completion->flags & FI_REMOTE_WRITE)
+        arrivals_->write_arrived(*completion, rail_);
+      else if (completion->op_context) [[likely]]
+        complete(named(completion->op_context), *completion);
+    } while (++completion != last);
   }
 
-  [[gnu::always_inline]] ssize_t post(Verb verb, Operation& op, fi_addr_t to, uint64_t flags) {
-    if (verb == Verb::write || verb == Verb::read) {
-      op.rma.addr = to;
-      return verb == Verb::write ? write_(raw(), &op.rma, flags)
-                                 : fi_readmsg(raw(), &op.rma, flags);
-    }
-    if (verb == Verb::send || verb == Verb::receive) {
-      const fi_msg msg{&op.local, &op.descriptor, 1, to, op.name(), 0};
-      return verb == Verb::send ? fi_sendmsg(raw(), &msg, flags) : fi_recvmsg(raw(), &msg, flags);
-    }
-    if (verb == Verb::write_notice) return post_notice(op, to);
-    op.tagged.addr = to;
-    return verb == Verb::tagged_send ? fi_tsendmsg(raw(), &op.tagged, flags)
-                                     : fi_trecvmsg(raw(), &op.tagged, flags);
-  }
-
-  ssize_t post_notice(Operation& operation, fi_addr_t to);
-  void notify(Operation& operation);
-  Operation* claim(void* name);
-  void complete_with_care(const fi_cq_data_entry& entry);
-  bool note_refusal(Operation& operation, ssize_t result);
-  void hold(Operation& operation);
+  std::pair<EndpointParts, Address> enable(Purpose purpose);
+  void attach(Path& path, Lane lane);
+  static void hold(Operation& operation, ssize_t result) noexcept;
+  bool is_refusal(Operation& operation, ssize_t result);
   void reject(Operation& operation, int error);
-  void retry_blocked();
-  void fail_rejected();
-  void complete(Operation& operation, size_t bytes);
   void fail(Operation& operation, const Failure& failure);
-  void release(Operation& operation);
+  bool handle_unusual(Completion* batch, ssize_t count);
+  void handle_with_care(Completion& completion);
+  Operation* claim(void* name);
   void read_error(ssize_t result);
-  ssize_t read_batch();
-  void read_backlog();
+
+  EndpointParts parts_;
+  size_t largest_plain_batch_ = 0;
+  Arrivals* arrivals_ = nullptr;
+  const RailId rail_;
+  WriteCall write_ = nullptr;
+  std::array<int32_t, 4> room_;
 
   Domain& domain_;
   const QueueBudget& budget_;
-  Observer& observer_;
-  const bool writes_consume_receives_;
-  const bool uses_tickets_;
-  const uint64_t flags_needing_care_;  // of a completion
-
-  Pool<Operation> operations_;  // outlives the endpoint, which writes into their contexts
-  EndpointParts parts_;
-  decltype(fi_ops_rma::writemsg) write_ = nullptr;  // the provider's, unless writes are split
+  Roster& roster_;
+  Owner& owner_;
+  std::optional<SoftwareEndpoint> software_;
+  std::optional<std::pair<EndpointParts, Address>> successor_;
   bool prepared_to_close_ = false;
   Address address_;
   std::optional<AddressBook> destinations_;
-  std::optional<KeptFromChildren> sockets_;
 
   Path loopback_, data_in_, control_in_;
-  Path* blocked_ = nullptr;
-  Operation* rejected_ = nullptr;
-  std::array<uint32_t, 4> room_{};
-  uint64_t unfinished_bytes_ = 0;
+  List<Path> blocked_;
+  List<Operation> rejected_;
   uint64_t retries_ = 0;
   uint64_t errors_ = 0;
 };

@@ -1,92 +1,50 @@
-// An operation, from the moment it is described until its client hears how it ended.
+// An operation, from the moment it is described until it hears how it ended.
 #pragma once
 
 #include <rdma/fabric.h>
-#include <rdma/fi_rma.h>
-#include <rdma/fi_tagged.h>
+#include <rdma/fi_eq.h>
 #include <sys/uio.h>
 
 #include <cstdint>
 #include <string>
 
+#include "weft/base/list.h"
+#include "weft/fabric/unconfirmed.h"
+
 namespace weft::fabric {
 
 class Endpoint;
-struct Operation;
 struct Path;
 
-// The last two are the endpoint's own: the halves of a write that it had to split.
-enum class Verb : uint8_t {
-  write,
-  read,
-  send,
-  receive,
-  tagged_send,
-  tagged_receive,
-  write_bytes,
-  write_notice
-};
-
-// A tagged receive fails if its message carries CQ data other than the receive's own `data`.
-constexpr uint64_t kAnyData = UINT64_MAX;
+using Completion = fi_cq_data_entry;
 
 struct Failure {
   int error;  // a positive FI_ code
   std::string text;
 };
 
-// Hears of each of its operations exactly once, and only from Endpoint::poll or Endpoint::close.
-class Client {
+// verbs.h has one kind for each libfabric call. Whoever uses one derives from that, and hears of
+// each submission exactly once, from Endpoint's poll(), retry() or close(). Once it has ended, its
+// owner may keep it in a list.
+class Operation : public fi_context2, public Listed<> {
  public:
-  // `received_bytes` is meaningful for receives only.
-  virtual void completed(const Operation& operation, size_t received_bytes) = 0;
-  virtual void failed(const Operation& operation, const Failure& failure) = 0;
-  // The endpoint closed. The operation may or may not have taken effect.
-  virtual void discarded(const Operation& /*operation*/) {}
+  virtual void completed(const Completion& completion) = 0;  // whose `len` is a receive's
+  virtual void failed(const Failure& failure) = 0;
+  virtual void discarded() = 0;  // the endpoint closed; it may or may not have taken effect
+
+  virtual ssize_t post(const Path& way) = 0;
+
+  iovec local{};
+  void* descriptor = nullptr;
+  uint64_t flags = FI_COMPLETION;
+  Path* path = nullptr;  // from its submission until it ends
+  int error = 0;         // of a post that failed
+  enum class Part : uint8_t { whole, bytes, notice } part = Part::whole;  // see software.cc
+  void*& name;  // what the provider hands back; Roster gives it
 
  protected:
-  ~Client() = default;
-};
-
-struct Operation {
-  Operation() = default;
-  Operation(const Operation&) = delete;
-  Operation& operator=(const Operation&) = delete;
-
-  // What the provider hands back: the operation's address, or else a Ticket.
-  void* name() const { return rma.context; }
-  void rename(void* name) { rma.context = tagged.context = name; }
-
-  fi_context2 context;  // first, so that the operation's address is this one's
-  iovec local;
-  void* descriptor;
-  fi_rma_iov remote;
-  // The caller sets a write's `data`, or a tagged message's `tag` and `data`.
-  fi_msg_rma rma{&local, &descriptor, 1, 0, &remote, 1, this, 0};
-  fi_msg_tagged tagged{&local, &descriptor, 1, 0, 0, 0, this, 0};
-  uint64_t flags;
-  Verb verb;
-
-  Client* client;
-  void* subject;  // these two are the client's own
-  uint64_t cookie;
-
-  Path* path = nullptr;  // null while the operation is free
-  Operation* next;
-  int error;  // of a post that failed
-};
-
-// Where a provider may report an operation that has ended, its address will not do as its name: by
-// then it may be somebody else's transfer. A ticket names one use of it.
-struct Ticket {
-  static constexpr uint64_t kNextUse = uint64_t{1} << 24;
-
-  static void* first(size_t number) { return reinterpret_cast<void*>(number + kNextUse); }
-  static void* after(void* ticket) {
-    const uint64_t next = reinterpret_cast<uint64_t>(ticket) + kNextUse;
-    return next < kNextUse ? first(next) : reinterpret_cast<void*>(next);  // null is no name
-  }
-  static size_t number(void* ticket) { return reinterpret_cast<uint64_t>(ticket) % kNextUse; }
+  explicit Operation(void*& context) : name(context) {}
+  ~Operation() = default;
 };
 
 // Each lane has its own share of the completion queue, so that data cannot starve control.
@@ -94,17 +52,19 @@ enum class Lane : uint8_t { data_out, control_out, data_in, control_in };
 
 // The way from one endpoint to one destination. Its operations are posted in order, and one that
 // is refused holds up no other path.
-struct Path {
-  Endpoint* endpoint = nullptr;  // null until connected
+struct Path : Listed<> {
+  bool is_connected() const { return address != FI_ADDR_UNSPEC; }
+  uint64_t outstanding() const { return submitted - ended; }  // waiting or posted
+  bool is_blocked() const { return is_listed(); }
+
+  Endpoint* endpoint = nullptr;
+  int32_t* room = nullptr;  // left in its lane
   fi_addr_t address = FI_ADDR_UNSPEC;
-  Lane lane = Lane::data_out;
-  bool has_posted = false;
-  uint32_t refusals = 0;     // by the provider, since it last took one
-  uint32_t outstanding = 0;  // waiting or posted
+  uint64_t submitted = 0;
+  uint64_t ended = 0;
   uint64_t retries = 0;
-  Operation* first_waiting = nullptr;
-  Operation* last_waiting = nullptr;
-  Path* next_blocked = nullptr;
+  List<Operation> waiting;
+  SocketPath socket;
 };
 
 }  // namespace weft::fabric

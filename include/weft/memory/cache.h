@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "weft/base/list.h"
 #include "weft/memory/accelerator.h"
 #include "weft/memory/arena.h"
 #include "weft/memory/interval_tree.h"
@@ -56,10 +57,11 @@ class PageIndex {
 };
 
 // One registration by NCCL: its mhandle.
-struct Handle {
+struct Handle : Listed<> {  // among those of its comm
   bool holds(const void* data, size_t size) const {
     const auto address = reinterpret_cast<uintptr_t>(data);
-    return address >= begin && address <= end && size <= end - address;
+    uintptr_t room = 0;
+    return address >= begin && !__builtin_sub_overflow(end, address, &room) && size <= room;
   }
 
   uintptr_t begin = 0;  // of its pages
@@ -74,8 +76,6 @@ struct Handle {
   // For the comm that it was registered on.
   void* owner = nullptr;
   enum class Role : uint8_t { other, staging, users } role = Role::other;
-  Handle* previous_of_owner = nullptr;
-  Handle* next_of_owner = nullptr;
   mutable std::atomic<bool> used_elsewhere{false};
 };
 

@@ -30,7 +30,6 @@ Result close_listener(void* listener) noexcept;
 
 // The data path, in transfer.cc. Size is int or size_t.
 
-void set_profiler(Profiler profiler, bool before_v11);
 template <class Size>
 Result isend(void* comm, void* data, Size size, int tag, void* mhandle, void** request) noexcept;
 template <class Size>
@@ -43,8 +42,5 @@ Result profiled_irecv(void* comm, int count, void** data, size_t* sizes, int* ta
 Result iflush(void* comm, int count, void** data, int* sizes, void** mhandles,
               void** request) noexcept;
 Result test(void* request, int* done, int* sizes) noexcept;
-
-// Logs the exception being handled, and gives its result code.
-Result report_exception(bool may_abort = true) noexcept;
 
 }  // namespace weft::nccl

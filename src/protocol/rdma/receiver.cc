@@ -1,13 +1,13 @@
 #include "weft/protocol/rdma/receiver.h"
 
-#include <bit>
-#include <utility>
-
-#include "weft/base/invariant.h"
 #include "weft/base/mark.h"
 
 namespace weft::rdma {
 namespace {
+
+using State = Receive::State;
+
+constexpr TagId kFirstTag{0};
 
 // Under LL and LL128 the GPU is polling for flags in the buffer, each of which must appear whole
 // and after its data. memcpy promises neither.
@@ -26,377 +26,348 @@ void copy_ascending(char* to, const char* from, uint32_t bytes) {
 
 }  // namespace
 
-Receiver::Receiver(engine::Worker& worker, engine::Session& session, const wire::Connect& request,
+Receiver::Receiver(Shared& shared, engine::Peer& peer, const wire::Connect& call,
                    engine::Habits habits)
-    : engine::Receiver(worker, session, request, habits),
-      mailbox_(request.mailbox),
-      posts_are_costly_(worker.capabilities().posts_are_system_calls),
-      grant_source_(worker.arenas().grant_source) {
-  for (uint32_t i = 0; i < kSlots; ++i) slots_[i].next_free = i + 1;
-  if (worker.settings().eager_max_size < 0 || worker.eager_left < kCells) return;
-  bounce_.emplace(worker.arenas().bounce);
-  worker.eager_left -= kCells;
-  eager_max_bytes_ = worker.settings().eager_max_size;
-  cell_bytes_ = cell_bytes(eager_max_bytes_);
+    : protocol::Receiver(peer, call.comm, habits, shared.receiving, shared.receives, kSlots - 1),
+      shared_(shared),
+      holds_grants_(worker_.capabilities().on_sockets()),
+      grants_(shared, *this, call.offer.as<SendersOffer>()),
+      bounce_(shared) {
+  make_room();
+  shared_.route(number_, this);
 }
 
 // A peer that has not closed may still write. If the worker is closing, its keys go with it.
 Receiver::~Receiver() {
   const bool exposed = !peer_closed_ && !worker_.is_shut_down();
-  number_is_tainted_ = exposed || open_slots_ != 0;
-  if (bounce_ && exposed) bounce_->retire_afterwards();
-  if (bounce_) worker_.eager_left += kCells;
+  number_is_tainted_ = exposed || unfilled_ != 0;
+  if (exposed) bounce_.retire_afterwards();
+  shared_.route(number_, nullptr);
 }
 
-void Receiver::describe_early_sends(wire::Accept& accept) const {
-  if (!bounce_) return;
-  accept.early_bytes = eager_max_bytes_;
-  accept.early_messages = kCells;
-  accept.bounce = {bounce_->region->remote_address(bounce_->data), bounce_->region->wire_keys};
+wire::Offer Receiver::offer() const {
+  ReceiversOffer offer{{}, number_, 0};
+  bounce_.describe(offer);
+  return wire::Offer::of(offer);
+}
+
+void Receiver::refresh() {
+  grants_.choose_rail();
+  update_plainness();
+}
+
+inline void Receiver::update_plainness() {
+  allow_plain_calls(grants_.is_ready() && !bounce_.has_unclaimed());
 }
 
 // Granting.
 
-inline uint8_t Receiver::number_for(int tag) {
-  for (uint32_t number = 0; number < numbered_tags_; ++number)
-    if (tags_[number].tag == tag) return number;
-  if (!bounce_ || numbered_tags_ == kNumberedTags) return kNoNumber;
-  tags_[numbered_tags_].tag = tag;
-  return numbered_tags_++;
+[[gnu::always_inline]] inline Receive& Receiver::open(Request& following, Buffer buffer,
+                                                      TagId number) {
+  auto& receive = begin_request<Receive>(requests_, following, buffer.handle, 2);
+  receive.size = 0;
+  receive.state = State::granted;
+  receive.stripes_seen = 0;
+  receive.number = number;
+  receive.room = buffer.bytes;
+  receive.data = buffer.data;
+  if (number != kNoNumber) receive.index = tags_[number].grants++;
+  ++unfilled_;
+  return receive;
 }
 
-inline Receiver::Slot* Receiver::waiting_slot(uint32_t number, uint32_t index) {
-  Slot& slot = slots_[tags_[number].slot_by_index[index % kSlots]];
-  const bool match = slot.index == index % kTagIndexes && slot.number == number &&
-                     slot.state == Slot::State::waiting;
-  return match ? &slot : nullptr;
+inline Grant Receiver::grant_for(const Receive& receive, int tag, const Request& following) const {
+  const memory::Region& region = *receive.handle->region;
+  return {.sequence = 0,
+          .tag = tag,
+          .buffer = {region.remote_address(receive.data), region.wire_keys},
+          .size = receive.room,
+          .cells_freed = bounce_.cells_freed(),
+          .number = receive.number,
+          .next = following.place,
+          .check = 0};
 }
 
-[[gnu::always_inline]] inline void Receiver::grant(Request& request, uint32_t position,
-                                                   Buffer buffer, int tag, uint8_t number,
-                                                   bool counted) {
-  const uint8_t slot_number = first_free_;
-  Slot& slot = slots_[slot_number];
-  first_free_ = slot.next_free;
-  slot.data = buffer.data;
-  slot.request = &request;
-  slot.size = buffer.bytes;
-  slot.number = number;
-  slot.position = position;
-  slot.stripes_seen = 0;
-  slot.counted = counted;
-  slot.state = Slot::State::waiting;
-  ++slot.use;
-  request.sizes[position] = 0;
-  request.handles[position] = buffer.handle;
-  if (number != kNoNumber) {
-    slot.index = tags_[number].grants++ % kTagIndexes;
-    tags_[number].slot_by_index[slot.index % kSlots] = slot_number;
-    if (cells_unclaimed_ != 0) claim_early_message(slot);
-  }
-
-  const memory::Region& region = *buffer.handle->region;
-  Grant& entry = reinterpret_cast<Grant*>(grant_source_.data)[next_entry_];
-  entry.sequence = next_sequence_++;
-  entry.tag = tag;
-  entry.buffer = {region.remote_address(buffer.data), region.wire_keys};
-  entry.size = buffer.bytes | (counted ? 0 : Grant::kConditional);
-  entry.slot = slot_number;
-  entry.use = slot.use;
-  entry.number = number;
-  entry.cells_freed = cells_freed_;
-  entry.check = entry.expected_check();
-  undelivered_[next_entry_] = &request;
-  if (++next_entry_ == kMailboxEntries) next_entry_ = 0;
+inline void Receiver::stage(Receive& receive, const Grant& grant) {
+  GrantBatch& batch = grants_.stage(receive);
+  receive.sequence = grants_.add(batch, grant);
+  if (grant.next != receive.place + 1 || batch.local.iov_len == GrantBatch::kMostBytes)
+    grants_.post_staged();
 }
 
-// Where each post is a system call, grants wait until the sender is down to as many as are waiting.
-// With one tag it must use those first, so their arrivals are sure to release these.
-inline bool Receiver::may_hold_grants() const {
-  return posts_are_costly_ && numbered_tags_ == 1 && open_slots_ > 2 * unsent_;
-}
-
-// A receive finishes when each buffer is filled and each grant delivered: an eager send needs its
-// grant, and NCCL may never call again.
-Request* Receiver::try_receive(const Buffer* buffers, const int* tags, uint32_t count) {
-  if (open_ == kMaxReceives) [[unlikely]]
-    return nullptr;
-  const bool sender_is_starved = open_slots_ <= unsent_;
-  const auto has_room = [&](uint32_t position, uint8_t number) {
-    const uint32_t entry = next_entry_ + position;
-    if (undelivered_[entry < kMailboxEntries ? entry : entry - kMailboxEntries]) return false;
-    // An index may be reused only once the buffer that last had it is filled.
-    for (uint32_t i = 0; i <= position && number != kNoNumber; ++i)
-      if (waiting_slot(number, tags_[number].grants + i - kSlots)) return false;
-    return true;
-  };
-  const auto open = [&](auto buffer_count) -> Request* {
-    std::array<uint8_t, kMaxGroup> numbers;
-    for (uint32_t i = 0; i < buffer_count; ++i)
-      if (!has_room(i, numbers[i] = number_for(tags[i]))) return nullptr;
-    const bool counted = worker_.receives.has_spare(buffer_count);
-    if (counted) [[likely]]
-      worker_.receives.take(buffer_count);
-    else
-      worker_.note_receives_used_up();
-    open_slots_ += buffer_count;
-    unsent_ += buffer_count;
-    Request& request = new_request(engine::Direction::receive, buffer_count, 2 * buffer_count);
-    for (uint32_t i = 0; i < buffer_count; ++i)
-      grant(request, i, buffers[i], tags[i], numbers[i], counted);
-    return &request;
-  };
-  Request* request = count == 1 ? open(std::integral_constant<uint32_t, 1>()) : open(count);
-  if (!request) return nullptr;
-
-  // While the sender has other grants to work on, this one can wait to share a write.
+// While the sender has other grants to work on, these can wait for the next poll and share a write.
+// On sockets they wait until it is down to as many as are waiting: with one tag it must use those
+// first, so their arrivals are sure to release these.
+inline void Receiver::post_or_hold(bool sender_is_starved) {
   if (sender_is_starved)
-    Receiver::send_deferred();
-  else if (!may_hold_grants())
+    grants_.post_staged();
+  else if (!holds_grants_ || tags_.size() != 1 || unfilled_ <= 2 * grants_.staged())
     worker_.defer(*this);
-  return request;
 }
 
-[[gnu::always_inline]] inline void Receiver::write_grants(uint32_t first, uint32_t count) {
-  const uint32_t rail = session_.quietest_rail();
-  const size_t offset = first * sizeof(Grant), bytes = count * sizeof(Grant);
-  fabric::Path& path = session_.link(rail).data;
-  fabric::Operation& operation =
-      path.endpoint->prepare(fabric::Verb::write, *this, nullptr, cookie(rail, first));
-  operation.local = {grant_source_.data + offset, bytes};
-  operation.descriptor = grant_source_.region->descriptors[rail];
-  operation.remote = {mailbox_.address + offset, bytes, mailbox_.keys[rail]};
-  operation.flags = completion_level_;
-  path.endpoint->submit(operation, path);
+// The plain path: one buffer, with the comm's first tag.
+Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle* handle,
+                         void** request) noexcept {
+  if (!worker_.lock.try_lock()) return wait_then_receive(data, bytes, tag, handle, request);
+  const TagCounts::Tag& first = tags_[kFirstTag];
+  Request* const following = requests_.plain_following();
+  if (!is_plain(data, bytes, handle) || tag != first.tag || first.grants == first.limit ||
+      !following || open_ >= kMaxReceives || !allowance_.has_spare(1) ||
+      !shared_.batches.has_spare()) [[unlikely]]
+    return receive_generally(data, bytes, tag, handle, request);
+
+  allowance_.take(1);
+  const bool is_alone = unfilled_ == 0 && !grants_.has_staged();
+  Receive& receive =
+      open(*following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle}, kFirstTag);
+  *request = static_cast<Request*>(&receive);
+  if (!is_alone) return finish_staged_receive(receive, tag);
+  const Grant grant = grant_for(receive, tag, *following);
+  GrantBatch& batch = GrantWriter::begin(shared_.batches.take_spare(), receive);
+  receive.sequence = grants_.add(batch, grant);
+  grants_.post(batch);
+  return finish_plain_call();
 }
 
-[[gnu::noinline]] void Receiver::send_deferred() {
-  while (unsent_ != 0 && session_.up() != 0 && !fault_) {
-    const uint32_t count = std::min(unsent_, kMailboxEntries - first_unsent_);
-    write_grants(first_unsent_, count);
-    unsent_ -= count;
-    first_unsent_ += count;
-    if (first_unsent_ == kMailboxEntries) first_unsent_ = 0;
+[[gnu::noinline]] Status Receiver::finish_staged_receive(Receive& receive, int tag) noexcept {
+  const bool sender_is_starved = unfilled_ - 1 <= grants_.staged();
+  stage(receive, grant_for(receive, tag, requests_.next()));
+  if (grants_.has_staged()) post_or_hold(sender_is_starved);
+  return finish_plain_call();
+}
+
+Request* Receiver::try_receive(std::span<const Buffer> buffers, const int* tags) {
+  std::array<TagId, kMaxGroup> numbers;
+  for (uint32_t i = 0; i < buffers.size(); ++i)
+    if (numbers[i] = tags_.number_for(tags[i]); !has_index(numbers[i], i + 1)) return nullptr;
+  const bool is_counted = allowance_.has_spare(buffers.size());
+  if (is_counted)
+    allowance_.take(buffers.size());
+  else
+    receiving_.note_budget_used_up();
+
+  const bool sender_is_starved = unfilled_ <= grants_.staged();
+  Request* const first = &requests_.next();
+  Request* last = nullptr;
+  for (uint32_t i = 0; i < buffers.size(); ++i) {
+    Request* following = requests_.plain_following();
+    if (!following) following = &make_room();
+    Receive& receive = open(*following, buffers[i], numbers[i]);
+    if (last) {
+      last->next_in_group = &receive;
+      first->has_extras = receive.follows = true;
+      --open_;
+    }
+    last = &receive;
+    if (!is_counted) receive.state = State::conditional;
+    if (bounce_.has_unclaimed())
+      if (const auto cell = bounce_.claim(numbers[i], receive.index)) copy_out(*cell, receive);
+    Grant grant = grant_for(receive, tags[i], *following);
+    if (!is_counted) grant.size |= Grant::kConditional;
+    stage(receive, grant);
   }
+  if (grants_.has_staged()) post_or_hold(sender_is_starved);
+  update_plainness();
+  return first;
 }
 
-inline void Receiver::grants_delivered(const fabric::Operation& operation) {
-  Request** entry = &undelivered_[rest_of(operation)];
-  for (size_t left = operation.local.iov_len; left != 0; left -= sizeof(Grant))
-    --std::exchange(*entry++, nullptr)->pending;
+// An index may be used again only once the buffer that last had it is filled.
+inline bool Receiver::has_index(TagId number, uint32_t wanted) {
+  if (number == kNoNumber) return true;
+  TagCounts::Tag& tag = tags_[number];
+  if (tag.limit - tag.grants >= wanted) return true;
+  uint32_t oldest = tag.grants;
+  for (const Receive* receive : std::span(slots_.data(), slot_count_))
+    if (receive->is_unfilled() && receive->number == number &&
+        wire::precedes(receive->index, oldest))
+      oldest = receive->index;
+  tag.limit = oldest + kMaxSends;
+  return tag.limit - tag.grants >= wanted;
 }
 
-void Receiver::completed(const fabric::Operation& operation, size_t /*received_bytes*/) {
-  if (operation.verb == fabric::Verb::write) return grants_delivered(operation);
-  own_read_ended(operation);
-  const uint32_t cell = rest_of(operation);
-  needs_flush(rail_of(operation));
-  finish_copy(cell, *std::exchange(cells_[cell].copying_to, nullptr));
+// There are slots enough for all that can be held.
+[[gnu::noinline]] Request& Receiver::make_room() {
+  const Receive* newest = nullptr;
+  for (const Receive* receive : std::span(slots_.data(), slot_count_))
+    if (receive->state == State::written &&
+        (!newest || wire::precedes(newest->sequence, receive->sequence)))
+      newest = receive;
+  if (newest) bounce_.release_before(newest->sequence);
+
+  Request& following = *requests_.find_following();
+  if (slot_count_ != requests_.size())
+    requests_.for_each([&](Request& request) {
+      if (request.place < slot_count_) return;
+      slots_[slot_count_] = &static_cast<Receive&>(request);
+      slots_[slot_count_++]->state = State::idle;
+    });
+  return following;
 }
 
-// A sender may read a grant, finish and exit before its NIC's acknowledgement is back. So a failed
-// grant fails the receive only if the data does not come either.
-void Receiver::failed(const fabric::Operation& operation, const fabric::Failure& failure) {
-  if (operation.verb != fabric::Verb::write) {
-    first_copy_rail_ = rail_of(operation) + 1;
-    return own_read_failed(operation, failure);
-  }
-  if (session_.link_failed(rail_of(operation), failure)) grants_delivered(operation);
+void Receiver::catch_up() {
+  if (fault_) return;
+  grants_.post_staged();
+  if (asked_.any()) give_leave();
 }
 
-// Gives leave to use conditional grants.
-void Receiver::retry() {
-  for (uint32_t i = 0; i < kSlots && !fault_ && worker_.receives.has_any(); ++i) {
-    if (!asked_[i]) continue;
+void Receiver::give_leave() {
+  for (uint32_t slot = 0; slot < slot_count_ && allowance_.has_any(); ++slot) {
+    if (!asked_[slot]) continue;
+    asked_[slot] = false;
+    if (slots_[slot]->state != State::conditional) continue;
     mark("leave-given");
-    asked_[i] = false;
-    slots_[i].counted = true;
-    worker_.receives.take(1);
-    session_.send(wire::Leave{number(), i});
+    slots_[slot]->state = State::granted;
+    allowance_.take(1);
+    peer_.send(Leave{id(), SlotId(slot)});
   }
-  if (asked_.any() && !fault_) worker_.retry_later(*this);
+  if (asked_.any()) worker_.defer(*this);
 }
 
 // Arrivals.
 
-inline void Receiver::finish(Slot& slot) {
-  if (users_handles_ != 0) [[unlikely]]
-    check_filled(*slot.request->handles[slot.position], slot.request->sizes[slot.position],
-                 slot.size);
-  slot.state = Slot::State::free;
-  slot.next_free = std::exchange(first_free_, &slot - slots_.data());
-  --open_slots_;
-  worker_.receives.give(slot.counted);
-  ++session_.messages;
-  --slot.request->pending;
-  if (unsent_ != 0 && !may_hold_grants()) worker_.defer(*this);
+inline void Receiver::finish(Receive& receive, State state) {
+  if (receive.state == State::granted) allowance_.give(1);
+  receive.state = state;
+  --unfilled_;
+  ++peer_.messages;
+  check_filled(receive, receive.size, receive.room);
+  --receive.pending;
+  if (grants_.has_staged()) post_or_hold(false);
 }
 
-// False if the write cannot be one that the sender was allowed.
-[[gnu::always_inline]] inline bool Receiver::apply(Immediate immediate, uint32_t bytes) {
-  if (immediate.is_eager()) return take_eager(immediate, bytes);
-  Slot& slot = slots_[immediate.slot()];
-  const uint32_t stripe = 1 << immediate.stripe(), all = (1 << immediate.stripes()) - 1;
-  if (slot.state != Slot::State::waiting || !(stripe & all & ~slot.stripes_seen)) return false;
-  int& received = slot.request->sizes[slot.position];
-  if (bytes > slot.size - received) return false;
-  received += static_cast<int>(bytes);
-  slot.stripes_seen |= stripe;
-  if (slot.stripes_seen == all) finish(slot);
-  return true;
+void Receiver::write_arrived(Immediate immediate, size_t bytes, RailId rail) {
+  Link& link = peer_.links()[rail];
+  link.bytes += bytes;
+  ++link.stripes;
+  if (!immediate.is_whole_message() || immediate.slot() >= slot_count_) {
+    if (!immediate.is_eager()) loopback_.placed(rail);
+    return take_write(immediate, bytes);
+  }
+  loopback_.placed(rail);
+  Receive& receive = *slots_[immediate.slot()];
+  if (receive.state != State::granted || bytes > receive.room) [[unlikely]]
+    return take_write(immediate, bytes);
+  receive.size = static_cast<int>(bytes);
+  finish(receive, State::written);
 }
 
-void Receiver::write_arrived(uint32_t immediate, uint32_t bytes, uint32_t rail) {
-  count_received(rail, bytes);
-  if (!Immediate{immediate}.is_eager() && bytes != 0) needs_flush(rail);
-  if (!apply({immediate}, bytes)) [[unlikely]]
+[[gnu::noinline]] void Receiver::take_write(Immediate immediate, size_t bytes) {
+  if (!(immediate.is_eager() ? take_eager(immediate, bytes) : take_stripe(immediate, bytes)))
     violation("a write does not fit its grant");
 }
 
-[[gnu::noinline]] bool Receiver::take_eager(Immediate immediate, uint32_t bytes) {
-  const uint32_t cell = immediate.cell();
-  const uint32_t cells = cells_for(bytes, cell_bytes_) << cell;
-  if (immediate.number() >= numbered_tags_ || bytes > eager_max_bytes_ ||
-      (cells & (cells_occupied_ | 1 << kCells)))
+inline bool Receiver::take_stripe(Immediate immediate, size_t bytes) {
+  if (immediate.slot() >= slot_count_) return false;
+  Receive& receive = *slots_[immediate.slot()];
+  const uint32_t stripe = 1 << immediate.stripe(), all = (1 << immediate.stripes()) - 1;
+  if (!receive.is_unfilled() || !(stripe & all & ~receive.stripes_seen) ||
+      bytes > receive.room - receive.size)
     return false;
-  cells_[cell] = {immediate, bytes, nullptr};
-  cells_occupied_ |= cells;
-  cells_arrived_ ^= 1 << cell;
-  if (Slot* slot = waiting_slot(immediate.number(), immediate.index()))
-    copy_out(cell, *slot);
-  else
-    cells_unclaimed_ |= 1 << cell;
+  receive.size += static_cast<int>(bytes);
+  receive.stripes_seen |= stripe;
+  if (receive.stripes_seen == all) finish(receive, State::written);
   return true;
 }
 
-[[gnu::noinline]] void Receiver::claim_early_message(Slot& slot) {
-  for (uint32_t cells = cells_unclaimed_; cells != 0; cells &= cells - 1) {
-    const uint32_t cell = std::countr_zero(cells);
-    const Immediate immediate = cells_[cell].immediate;
-    if (immediate.number() != slot.number || immediate.index() != slot.index) continue;
-    cells_unclaimed_ ^= 1 << cell;
-    return copy_out(cell, slot);
+[[gnu::noinline]] bool Receiver::take_eager(Immediate immediate, size_t bytes) {
+  const TagId number = immediate.number();
+  const CellId cell = immediate.cell();
+  if (number >= tags_.size() || bytes > INT32_MAX || closed_) return closed_;
+  const uint32_t grants = tags_[number].grants;
+  const uint32_t ahead = (immediate.index() - grants) % kTagIndexes;
+  const uint32_t index = grants + ahead - (ahead < kCells ? 0 : kTagIndexes);
+  if (!bounce_.occupy(cell, number, index, bytes)) return false;
+  if (ahead < kCells) {
+    bounce_.leave_unclaimed(cell);
+    update_plainness();
+    return true;
   }
-}
-
-void Receiver::copy_out(uint32_t cell, Slot& slot) {
-  invariant(slot.state == Slot::State::waiting, "an eager message goes to a waiting buffer");
-  if (cells_[cell].bytes > slot.size && !habits().reads_sizes) [[unlikely]]
-    return too_long(cells_[cell].bytes, slot.size);
-  const uint32_t bytes = std::min(cells_[cell].bytes, slot.size);
-  slot.request->sizes[slot.position] = static_cast<int>(bytes);
-  if (bytes == 0 || !slot.request->handles[slot.position]->region->on_gpu) {
-    copy_ascending(slot.data, bounce_->data + size_t{cell} * cell_bytes_, bytes);
-    return finish_copy(cell, slot);
+  for (uint32_t left = slot_count_, slot = requests_.next().place; left != 0; --left) {
+    Receive& receive = *slots_[slot = (slot == 0 ? slot_count_ : slot) - 1];  // the newest first
+    if (receive.index != index || receive.number != number || !receive.is_unfilled()) continue;
+    copy_out(cell, receive);
+    return true;
   }
-  slot.state = Slot::State::copying;
-  cells_[cell].copying_to = &slot;
-  if (session_.up() != 0) return start_gpu_copy(cell, session_.quietest_rail());
-  copies_waiting_ |= 1 << cell;
+  return false;
 }
 
-[[gnu::cold, gnu::noinline]] void Receiver::start_waiting_copies(uint32_t rail) {
-  for (uint32_t cells = std::exchange(copies_waiting_, 0); cells != 0; cells &= cells - 1)
-    start_gpu_copy(std::countr_zero(cells), rail);
-}
-
-// The NIC makes the copy, since a CUDA call here could deadlock with NCCL's kernel.
-void Receiver::start_gpu_copy(uint32_t cell, uint32_t rail) {
-  const Slot& slot = *cells_[cell].copying_to;
-  const Buffer to{slot.data, static_cast<uint32_t>(slot.request->sizes[slot.position]),
-                  slot.request->handles[slot.position]};
-  read_own_memory(rail, *this, nullptr, cell, to, bounce_->data + size_t{cell} * cell_bytes_,
-                  *bounce_->region);
-}
-
-inline void Receiver::finish_copy(uint32_t cell, Slot& slot) {
-  const uint32_t cells = cells_for(cells_[cell].bytes, cell_bytes_) << cell;
-  cells_occupied_ &= ~cells;
-  cells_freed_ ^= cells;
-  finish(slot);
-}
-
-stats::Missing Receiver::missing(const engine::Wait& wait) const {
-  const auto unfilled = [&](const Slot& slot) {
-    return slot.state == Slot::State::waiting && slot.request == wait.request;
-  };
-  return std::any_of(slots_.begin(), slots_.end(), unfilled) ? stats::Missing::data
-                                                             : stats::Missing::completion;
-}
-
-uint64_t Receiver::bytes_awaited(const engine::Wait& wait) const {
-  if (!wait.request) return Comm::bytes_awaited(wait);
-  uint64_t bytes = 0;
-  for (const Slot& slot : slots_)
-    if (slot.state != Slot::State::free && slot.request == wait.request) bytes += slot.size;
-  return bytes;
-}
-
-// Recovery.
-
-// A message that is only partly here is sent again whole.
-void Receiver::fenced() {
-  engine::Receiver::fenced();
-  owes_report_ = true;
-  for (Slot& slot : slots_) {
-    if (slot.state != Slot::State::waiting) continue;
-    slot.stripes_seen = 0;
-    slot.request->sizes[slot.position] = 0;
-  }
-  for (uint32_t cell = 0; cell < kCells; ++cell)
-    if (cells_[cell].copying_to) copies_waiting_ |= 1 << cell;
-}
-
-// No rail will come up after this fence, but a receive that has its data can still finish: nobody
-// needs its grant, and the copy to the GPU is local.
-void Receiver::finish_without_peer() {
-  if (!owes_report_) return;
-  unsent_ = 0;
-  first_unsent_ = next_entry_;
-  for (Request*& request : undelivered_)
-    if (request) --std::exchange(request, nullptr)->pending;
-  for (const bool down : {false, true})
-    for (uint32_t i = 0; i < worker_.rails(); ++i) {
-      const uint32_t rail = (first_copy_rail_ + i) % worker_.rails();
-      if (worker_.domains().is_down(rail) == down && worker_.endpoint({rail, false}).is_open())
-        return start_waiting_copies(rail);
-    }
-}
-
-void Receiver::resume() {
+void Receiver::copy_out(CellId cell, Receive& receive) {
   if (fault_) return;
-  if (std::exchange(owes_report_, false)) {
-    wire::Report report{number(), worker_.generation(), cells_arrived_, {}, {}};
-    for (uint32_t i = 0; i < kSlots; ++i) {
-      report.waiting[i / 8] |= (slots_[i].state == Slot::State::waiting) << i % 8;
-      report.uses[i] = slots_[i].use;
-    }
-    session_.send(report);
-  }
-
-  unsent_ = 0;
-  first_unsent_ = next_entry_;
-  for (uint32_t first = 0, end = 0; first < kMailboxEntries; first = end + 1) {
-    for (end = first; end < kMailboxEntries && undelivered_[end];) ++end;
-    if (end != first) write_grants(first, end - first);
-  }
-  start_waiting_copies(session_.quietest_rail());
+  if (bounce_[cell].bytes > receive.room && !habits().reads_sizes) [[unlikely]]
+    return too_long(bounce_[cell].bytes, receive.room);
+  const Buffer to{receive.data, std::min(bounce_[cell].bytes, receive.room), receive.handle};
+  if (receive.state == State::granted) allowance_.give(1);
+  receive.state = State::copying;
+  receive.size = static_cast<int>(to.bytes);
+  receive.cell = cell;
+  bounce_.keep(cell, receive);
+  if (to.bytes != 0 && to.handle->region->on_gpu)
+    return loopback_.copy(receive, to, bounce_.data(cell), bounce_.region());
+  copy_ascending(to.data, bounce_.data(cell), to.bytes);
+  Receiver::copied(receive);
 }
+
+void Receiver::copied(Request& request) {
+  auto& receive = static_cast<Receive&>(request);
+  bounce_.free(CellId(receive.cell));
+  finish(receive, State::idle);
+}
+
+// Waits.
+
+void Receiver::on_tick() {
+  protocol::Receiver::on_tick();
+  if (doom_ && (peer_closed_ || peer_.doom())) grants_.abandon();
+  catch_up();
+}
+
+// Once the sender has closed, a receive that has its data waits only for its grant's write to end.
+bool Receiver::is_mending() const {
+  return protocol::Receiver::is_mending() || (peer_closed_ && !peer_.doom() && unfilled_ == 0);
+}
+
+void Receiver::describe(const Request* request, engine::Wait& wait) const {
+  if (request) wait.bytes = 0;
+  for (; request; request = request->next_in_group) {
+    const auto& receive = static_cast<const Receive&>(*request);
+    if (receive.is_unfilled()) wait.missing = stats::Missing::data;
+    if (receive.is_unfilled() || receive.state == State::copying) wait.bytes += receive.room;
+  }
+}
+
+// Messages.
 
 void Receiver::on_message(const wire::Message& message) {
-  if (message.kind == wire::Kind::leave && !closed_) {
-    const uint32_t slot = message.as<wire::Leave>().slot;
-    if (slots_[slot].state != Slot::State::waiting || slots_[slot].counted)
-      return violation("it asked for leave to use a grant that needs none");
-    asked_[slot] = true;
-    return worker_.retry_later(*this);
+  if (closed_ || fault_) return;
+  if (message.is<Doubts>()) return on_doubts(message.as<Doubts>());
+  const SlotId slot = message.is<Leave>() ? message.as<Leave>().slot : SlotId(kSlots);
+  if (slot >= slot_count_ || slots_[slot]->state != State::conditional)
+    return violation("it asked for leave to use a grant that needs none");
+  asked_[slot] = true;
+  worker_.defer(*this);
+}
+
+void Receiver::on_doubts(const Doubts& doubts) {
+  if (doubts.count > doubts.writes.size()) return violation("it doubts too much at once");
+  Verdict verdict{id(), 0, 0};
+  for (const Doubts::Write& write : std::span(doubts.writes.data(), doubts.count)) {
+    if (!write.was_delivered) {
+      verdict.lacking |= uint64_t{lacks(write)} << verdict.count++;
+    } else if (lacks(write)) {
+      mark("arrival-lost-in-fence");
+      take_write(write.immediate, write.bytes);
+    }
   }
-  if (message.kind != wire::Kind::settled) return;
-  const auto settled = message.as<wire::Settled>();
-  if (settled.generation != worker_.generation()) return;  // the next report asks again
-  for (uint32_t i = 0; i < settled.count; ++i)
-    if (!apply({settled.writes[i].immediate}, settled.writes[i].bytes))
-      return violation("it settled a write that was not granted");
+  if (verdict.count != 0) peer_.send(verdict);
+}
+
+bool Receiver::lacks(const Doubts::Write& write) const {
+  const Immediate immediate = write.immediate;
+  if (immediate.is_eager()) return bounce_[immediate.cell()].messages + 1 == write.identity;
+  if (immediate.slot() >= slot_count_) return false;
+  const Receive& receive = *slots_[immediate.slot()];
+  return receive.is_unfilled() && receive.sequence == write.identity &&
+         !(receive.stripes_seen >> immediate.stripe() & 1);
 }
 
 }  // namespace weft::rdma

@@ -27,7 +27,7 @@ void Speedometer::finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, ui
   cost += (sample - cost) / static_cast<float>(samples);
 }
 
-RailSpeeds Speedometer::speeds(uint32_t usable) {
+RailSpeeds Speedometer::speeds(uint32_t usable, uint32_t messages) {
   constexpr float kFull = 16, kSlowest = 2;
   constexpr float kNoise = 1.4F;  // a rail this close to the best counts as its equal
   float best = std::numeric_limits<float>::max();
@@ -40,7 +40,8 @@ RailSpeeds Speedometer::speeds(uint32_t usable) {
     float& cost = rails_[rail].polls_per_byte;
     float speed = kFull;
     if (rails_[rail].samples == kSamples && cost > best) {
-      cost -= (cost - best) / 128;  // so that a rail that is left out is tried again
+      cost -= (cost - best) * static_cast<float>(messages) /
+              128;  // so that a rail that is left out is tried again
       // Without a queue the time may be mere latency, which a smaller share would only make worse.
       if (rails_[rail].queued != 0) speed *= kNoise * best / cost;
     }
@@ -91,10 +92,40 @@ StripePlan plan_stripes(uint32_t bytes, const RailLoad& load, const StripeLimits
     const uint32_t end = i + 1 == count ? bytes : offset + align_down(share(rails[i]));
     do {
       const uint32_t length = std::min(end - offset, limits.max_bytes);
-      plan.stripes[plan.count++] = {offset, length, rails[i]};
+      plan.stripes[plan.count++] = {offset, length, RailId(rails[i])};
       offset += length;
     } while (offset != end);
   }
+  return plan;
+}
+
+uint32_t Balance::largest_light(uint32_t rails) const {
+  constexpr uint32_t kLightBytes = 16 << 10;
+  return rails == 1 ? limits_.max_bytes : std::min(kLightBytes, limits_.whole_bytes);
+}
+
+RailId Balance::quietest(RailSet usable) {
+  RailId best = usable.after(RailId(load_.turn++ % kMaxRails));
+  for (const RailId rail : usable)
+    if (load_.backlog[rail] < load_.backlog[best]) best = rail;
+  return best;
+}
+
+StripePlan Balance::plan(uint32_t bytes, RailSet usable) {
+  constexpr uint32_t kPlansPerReview = 8;
+  if (bytes <= limits_.whole_bytes) {
+    StripePlan whole;
+    whole.stripes[whole.count++] = {0, bytes, quietest(usable)};
+    return whole;
+  }
+  load_.usable = usable.bits();
+  ++load_.turn;
+  if (plans_until_review_-- == 0) {
+    plans_until_review_ = kPlansPerReview - 1;
+    load_.speed = speedometer_.speeds(load_.usable, kPlansPerReview);
+  }
+  StripePlan plan = plan_stripes(bytes, load_, limits_);
+  plan.is_timed = true;
   return plan;
 }
 

@@ -1,91 +1,66 @@
 // The sending end of the RDMA protocol: it reads grants from its mailbox and writes to them.
 #pragma once
 
-#include <optional>
-
-#include "weft/engine/comm.h"
-#include "weft/protocol/rdma/format.h"
-#include "weft/protocol/rdma/stripes.h"
+#include "weft/protocol/rdma/eager.h"
+#include "weft/protocol/rdma/ledger.h"
+#include "weft/protocol/rdma/mailbox.h"
+#include "weft/protocol/sender.h"
 
 namespace weft::rdma {
 
-using engine::Buffer;
-using engine::Request;
-
-class Sender final : public engine::Sender {
+class Sender final : public protocol::Sender {
  public:
-  Sender(engine::Worker& worker, engine::Session& session, uint32_t listener,
-         engine::Habits habits);
+  Sender(Shared& shared, engine::Peer& peer, wire::CommId id, engine::Habits habits);
   ~Sender() override;
 
-  void fenced() override;
-  void resume() override;
-  Request* try_send(Buffer buffer, int tag) override;
-  stats::Missing missing(const engine::Wait& wait) const override;
+  Status send(void* data, size_t bytes, int tag, const memory::Handle* handle,
+              void** request) noexcept override;
+  void refresh() override;
+  void repair(RailId rail) override;
+  void write_lost(Piece& piece, const fabric::Failure* failure);
 
  private:
-  // The latest grant for one of the receiver's slots.
-  struct Slot {
-    Grant grant;
-    Slot* next_offered;
-    uint32_t bytes_written;
-    enum class State : uint8_t { idle, offered, asked, written } state;
-  };
-
-  // The latest eager message that began in one of the receiver's cells.
-  struct Cell {
+  // A send that waits for leave to use a conditional grant.
+  struct Petition {
     Request* request;
-    Immediate immediate;
-    uint32_t bytes;
+    char* data;
+    SlotId slot;
+    bool has_leave;
   };
 
-  struct NumberedTag {
-    int tag;
-    uint32_t grants;      // read so far
-    uint32_t ahead;       // eager messages still without a grant
-    uint32_t cell_queue;  // their cells, four bits each, the oldest lowest
-  };
-
-  Request& use_grant(Slot** place, Buffer buffer);
-  Request* send_with_care(Slot** place, char* data, uint32_t bytes, const memory::Handle* handle);
-  void on_leave(Slot& slot);
-  Request* try_eager(char* data, uint32_t bytes, const memory::Handle* handle, int tag);
+  Status refuse(size_t bytes, void** request) noexcept;
+  Status finish_heavy_send(Request& request, char* data, SlotId slot) noexcept;
+  Request* try_send(Buffer buffer, int tag, Request& following) override;
+  Request* use_grant(SlotId slot, Buffer buffer, Request& following);
+  Request* try_eager(Buffer buffer, int tag, Request& following);
+  std::optional<SlotId> read_grants(std::optional<int> tag);
   void read_memory() override;
-  bool take_grant(const Grant::Words& words);
-  void write_granted(Request& request, const Slot& slot);
-  void write_stripes(Request& request, const Slot& slot);
-  void write_eager(Request& request);
-  void write(Request& request, uint32_t rail, uint32_t offset, uint32_t bytes,
-             const wire::Target& target, uint64_t target_offset, Immediate immediate,
-             uint64_t stamp = 0);
-  void completed(const fabric::Operation& operation, size_t received_bytes) override;
+  void update_plainness();
 
-  wire::Target mailbox() const override;
-  bool on_accept(const wire::Accept& accept) override;
+  Link& take_turn() { return *std::exchange(turn_, turn_->next_in_turn); }
+  void write(Piece& piece, Request& request, Link& link, char* data, uint32_t bytes,
+             uint64_t address, uint32_t key, Immediate immediate, uint32_t identity);
+  void write_granted(Request& request, char* data, SlotId slot);
+  void write_what_waits();
+
+  wire::Offer offer() const override { return wire::Offer::of(mailbox_.offer()); }
+  bool take_offer(const wire::Offer& accepted) override;
   void on_message(const wire::Message& message) override;
-  void replay(const wire::Report& report);
+  void on_leave(SlotId slot);
+  void on_bye(uint32_t last_word) override;
+  bool is_mending() const override { return has_all_arrived_ && !peer_.doom() && watches_ == 0; }
+  void describe(const Request* request, engine::Wait& wait) const override;
 
-  const StripeLimits limits_;
-  const bool wide_cq_data_;
-  bool paused_ = true;  // until accepted, and from a fence until the receiver has reported
-  std::optional<wire::Report> report_;
-
-  memory::Lease mailbox_;
-  uint32_t mailbox_position_ = 0;
-  uint32_t next_sequence_ = wire::kFirstSequence;
-  uint32_t asking_ = 0;  // slots that wait for leave
-  Slot* first_offered_ = nullptr;
-  Slot** end_of_offered_ = &first_offered_;
-
-  int64_t eager_max_bytes_ = -1;
-  uint32_t cell_bytes_ = 0;
-  wire::Target bounce_{};
-  uint32_t known_numbers_ = 0;  // a bit for each
-  // Each bit flips when its cell is taken, is freed, or begins a message.
-  uint8_t cells_taken_ = 0, cells_freed_ = 0, cells_sent_ = 0;
-  std::array<NumberedTag, kNumberedTags> tags_{};
-  std::array<Cell, kCells> cells_{};
-  std::array<Slot, kSlots> slots_{};
+  Shared& shared_;
+  Link* turn_ = nullptr;            // for the next light message; null while no rail is up
+  std::unique_ptr<Ledger> ledger_;  // with failover on
+  ReceiverId receiver_{};
+  const uint32_t largest_light_;
+  EagerSender eager_;
+  Mailbox mailbox_;
+  Target bounce_{};
+  std::array<Petition, 2> petitions_{};  // as many as the worker reserves control buffers for
+  bool has_all_arrived_ = false;
 };
 
 }  // namespace weft::rdma

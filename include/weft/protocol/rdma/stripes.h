@@ -15,7 +15,7 @@ using RailSpeeds = std::array<uint32_t, kMaxRails>;  // relative, and not 0
 class Speedometer {
  public:
   void finished(uint32_t rail, uint32_t bytes, uint32_t posted_at, uint32_t now);
-  RailSpeeds speeds(uint32_t usable);
+  RailSpeeds speeds(uint32_t usable, uint32_t messages = 1);  // since the last call
 
  private:
   struct Rail {
@@ -48,12 +48,35 @@ struct StripePlan {
   struct Stripe {
     uint32_t offset;
     uint32_t bytes;
-    uint32_t rail;
+    RailId rail;
   };
   uint32_t count = 0;
+  bool is_timed = false;
   std::array<Stripe, kMaxStripes> stripes;
 };
 
 StripePlan plan_stripes(uint32_t bytes, const RailLoad& load, const StripeLimits& limits);
+
+// A worker's share of each rail. Light messages only take turns, and heavy ones are planned here.
+class Balance {
+ public:
+  explicit Balance(const StripeLimits& limits) : limits_(limits) {}
+
+  uint32_t largest_light(uint32_t rails) const;
+  StripePlan plan(uint32_t bytes, RailSet usable);
+  RailId quietest(RailSet usable);
+
+  void posted(RailId rail, uint32_t bytes) { load_.backlog[rail] += bytes; }
+  void ended(RailId rail, uint32_t bytes) { load_.backlog[rail] -= bytes; }
+  void time(RailId rail, uint32_t bytes, uint32_t posted_at, uint32_t now) {
+    speedometer_.finished(rail, bytes, posted_at, now);
+  }
+
+ private:
+  const StripeLimits limits_;
+  RailLoad load_{};
+  uint32_t plans_until_review_ = 0;  // of the speeds
+  Speedometer speedometer_;
+};
 
 }  // namespace weft::rdma

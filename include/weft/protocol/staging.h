@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace weft::engine {
+namespace weft::protocol {
 
 // Tells a receive comm's staging buffers from users' own, which NCCL labels alike. Staging is the
 // first GPU registration, up to two more that adjoin it in the same allocation, and their repeats.
@@ -46,4 +46,4 @@ class Staging {
   uint32_t handles_ = 0;
 };
 
-}  // namespace weft::engine
+}  // namespace weft::protocol

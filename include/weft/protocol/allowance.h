@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace weft::engine {
+namespace weft::protocol {
 
 // How many receive buffers a worker's peers may fill at once. Receives can stay idle for ever, so a
 // part is kept for those whose sender has asked: they finish, and so nobody waits on an idle comm.
@@ -21,4 +21,4 @@ class Allowance {
   int32_t spare_;  // negative while the reserve is in use
 };
 
-}  // namespace weft::engine
+}  // namespace weft::protocol

@@ -1,8 +1,10 @@
+// What a path must remember on a socket provider.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-namespace weft::engine {
+namespace weft::fabric {
 
 // On sockets a completion only means "in the socket", and a process that exits takes that with it,
 // but for what the peer's window is sure to have taken. This bounds the sum that is reported done
@@ -10,32 +12,36 @@ namespace weft::engine {
 class Unconfirmed {
  public:
   // Counts a message, and says whether it should ask for a confirmation.
-  bool add(uint32_t bytes) {
-    constexpr uint32_t kHeaderBytes = 64;
-    constexpr uint32_t kMostBytes = 32 << 10;
-    posted_ += bytes + kHeaderBytes;
-    return posted_ - confirmed_ > kMostBytes;
-  }
+  bool add(uint64_t bytes) { return (left_ -= static_cast<int64_t>(bytes + kHeaderBytes)) < 0; }
 
   // `operation` carries the latest message, and asks for a confirmation.
   void await(const void* operation) {
     if (awaited_) return;
     awaited_ = operation;
-    posted_until_awaited_ = posted_;
+    covered_ = kMostBytes - left_;
   }
 
   void completed(const void* operation) {
     if (operation != awaited_) [[likely]]
       return;
     awaited_ = nullptr;
-    confirmed_ = posted_until_awaited_;
+    left_ += covered_;
   }
 
  private:
-  uint64_t posted_ = 0;
-  uint64_t confirmed_ = 0;
-  uint64_t posted_until_awaited_ = 0;
+  static constexpr uint32_t kHeaderBytes = 64;
+  static constexpr int64_t kMostBytes = 32 << 10;
+
+  int64_t left_ = kMostBytes;
+  int64_t covered_ = 0;
   const void* awaited_ = nullptr;
 };
 
-}  // namespace weft::engine
+struct SocketPath {
+  Unconfirmed unconfirmed;
+  bool has_worked = false;  // the provider has taken a message
+  bool is_refused = false;  // and has refused every post since the last that it took
+  std::optional<uint64_t> refused_at_ms;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,20 @@
+// Events for NCCL's profiler. NCCL always passes its callback and a parent, and only the callback
+// knows whether anybody wants an event. So a comm that was refused one does not ask again for a
+// while, unless the process has a profiler.
+#pragma once
+
+#include "weft/nccl/abi.h"
+#include "weft/protocol/end.h"
+
+namespace weft::nccl::profiler {
+
+void set_callback(Profiler callback, bool before_v11);
+void look_for_library();  // NCCL loads it after init, and before any comm
+
+// Only the calling thread touches a request's events, so these need no lock. There is a parent and
+// a size for each buffer.
+void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+                  const size_t* sizes);
+void stop_event(protocol::Request& request);
+
+}  // namespace weft::nccl::profiler

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "weft/protocol/rdma/shared.h"
+
+namespace weft::rdma {
+
+// With failover on, what a sender must know to mend a rail: which one each slot's and each cell's
+// latest writes took, and which writes are in doubt. Used under its worker's lock.
+class Ledger {
+ public:
+  Ledger(Shared& shared, engine::Comm& comm) : shared_(shared), comm_(comm) {}
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+  ~Ledger();
+
+  void note(Piece& piece, Immediate immediate, uint32_t identity, uint32_t bytes, RailId rail) {
+    Record& record = record_of(immediate);
+    piece.identity = record.identity = identity;
+    record.immediate = immediate;
+    record.bytes[part_of(immediate)] = bytes;
+    record.rails[part_of(immediate)] = rail + 1;
+  }
+
+  void doubt(Piece& piece);  // it has failed, or was discarded
+  void repair(RailId rail);
+  bool on_verdict(const Verdict& verdict);  // false if nobody asked for it
+  Piece* take_lacking() { return static_cast<Piece*>(lacking_.pop()); }
+  void settle_all();  // the receiver has everything that it granted
+
+ private:
+  struct Record {
+    Immediate immediate;  // of one of its writes
+    uint32_t identity;
+    std::array<uint8_t, kMaxStripes> rails;  // plus 1; or 0 if nothing is to be said of it
+    std::array<uint32_t, kMaxStripes> bytes;
+  };
+
+  Record& record_of(Immediate immediate) {
+    return records_[immediate.is_eager() ? kSlots + immediate.cell() : immediate.slot()];
+  }
+  static uint32_t part_of(Immediate immediate) {
+    return immediate.is_eager() ? 0 : immediate.stripe();
+  }
+  void settle(fabric::Operation& operation);
+
+  std::array<Record, kSlots + kCells> records_{};
+  Shared& shared_;
+  engine::Comm& comm_;
+  List<fabric::Operation> in_doubt_;  // until the receiver's endpoint has closed
+  List<fabric::Operation> asked_;     // until its verdict, in order
+  List<fabric::Operation> lacking_;   // until a rail is up
+};
+
+}  // namespace weft::rdma

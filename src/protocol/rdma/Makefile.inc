@@ -1,0 +1,11 @@
+libweft_a_SOURCES += \
+  include/weft/protocol/rdma/format.h \
+  include/weft/protocol/rdma/stripes.h src/protocol/rdma/stripes.cc
+libnccl_net_weft_so_SOURCES += \
+  include/weft/protocol/rdma/eager.h src/protocol/rdma/eager.cc \
+  include/weft/protocol/rdma/grant_writer.h src/protocol/rdma/grant_writer.cc \
+  include/weft/protocol/rdma/ledger.h src/protocol/rdma/ledger.cc \
+  include/weft/protocol/rdma/mailbox.h \
+  include/weft/protocol/rdma/receiver.h src/protocol/rdma/receiver.cc \
+  include/weft/protocol/rdma/sender.h src/protocol/rdma/sender.cc \
+  include/weft/protocol/rdma/shared.h src/protocol/rdma/shared.cc
