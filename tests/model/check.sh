@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: tests/model/check.sh [NAME=VALUE...]
 #
-# Searches every state of recovery.pml at several sizes, then shows that each of several flaws is
-# found. With arguments, it makes one search with those sizes instead.
+# Searches every state of recovery.pml at several sizes, and shows that each of several flaws is
+# found there. With arguments, it makes one search with those sizes instead.
 set -euo pipefail
 
 for tool in spin gcc; do
@@ -27,12 +27,13 @@ search() {
   {
     spin "${@/#/-D}" -a recovery.pml &&
       gcc "$optimisation" -w -DSAFETY -DNOREDUCE -DNOFAIR -DMEMLIM=8192 -o pan pan.c &&
-      ./pan -n -b -m1000 -w23
+      ./pan -n -b -m1000 -w22
   } >log 2>&1 || fail "could not search $*"
 }
 
-# With -b, reaching the depth limit is an error too. So no run goes on for ever unnoticed.
+# With -b, reaching the depth limit is an error too.
 holds() {
+  sizes=("$@")
   search -O1 "$@"
   grep -q 'errors: 0$' log || fail "a property is violated with $*"
   if ! grep -q '^Full statespace search' log || grep -qi 'not completed\|too small\|memory exhausted' log; then
@@ -41,13 +42,12 @@ holds() {
   echo "holds in all $(awk '/states, stored/ { print $1 }' log) states: $*"
 }
 
-# breaks VIOLATIONS NAME=VALUE...
+# breaks VIOLATIONS FLAW: at the sizes that have just held, so the flaw alone is to blame.
 breaks() {
-  local expected=$1 found
-  shift
-  search -O0 "$@"
-  found=$(grep -m1 'assertion violated' log | grep -oE "$expected") || fail "no $expected with $*"
-  echo "finds $found: $*"
+  local found
+  search -O0 "FLAW=$2" "${sizes[@]}"
+  found=$(grep -m1 'assertion violated' log | grep -oE "$1") || fail "no $1 with $2 ${sizes[*]}"
+  echo "  $2 gives $found"
 }
 
 if (($#)); then
@@ -55,13 +55,35 @@ if (($#)); then
   exit
 fi
 
-breaks write_after_release FLAW=NO_FENCE_AT_RECEIVER
-breaks read_after_release FLAW=NO_FENCE_AT_SENDER
-breaks 'wrong_bytes|peer_blamed' FLAW=NO_USE_COUNTS COMMS=1
-breaks deadlock FLAW=NO_SETTLED COMMS=1
-breaks endless_spreading FLAW=ADOPT_ONE_HIGHER
-breaks 'wrong_bytes|peer_blamed|write_after_release' FLAW=KEEP_STRIPES COMMS=1 STRIPES=1
+# A slot is reused, and a second failure strikes during recovery.
+holds MESSAGES=2 FAILURES=2
+breaks write_after_release NO_FENCE
+breaks deadlock NO_WAIT_BEFORE_REPAIR
+breaks deadlock NO_TIME_OUT
+breaks wrong_bytes NO_SEQUENCE_CHECK
+breaks deadlock NO_CONFIRMED_DOUBTS
+breaks deadlock NO_REPAIR_WHEN_APART
+breaks 'counted_twice|write_after_release' DOUBTED_TWICE
+breaks needless_close UP_WHILE_FENCING
+breaks grant_overwritten REGRANT_UNCONFIRMED
 
-holds COMMS=1 MESSAGES=3 CELLS=1 STRIPES=1
-holds COMMS=1 MESSAGES=3 CELLS=2 SLOTS=2
-holds COMMS=2 MESSAGES=2 LATER_MESSAGES=1
+# One rail runs while the other recovers, or both recover at once.
+holds RAILS=2 MESSAGES=2 STRIPES=2
+holds RAILS=2 SLOTS=2 EAGER=1 FAILURES=2
+
+# The cell is reused.
+holds MESSAGES=2 SLOTS=2 EAGER=1
+breaks 'counted_twice|wrong_bytes' NO_SERIAL_CHECK
+# So is a slot that it filled.
+holds MESSAGES=3 SLOTS=2 EAGER=1 FAILURES=0
+breaks grant_overwritten REGRANT_UNREAD
+
+# A chain of four. When the first path fails, neither the third worker nor the fourth closes.
+holds COMMS=3 FAULTY=0
+breaks needless_close NO_DRAIN
+breaks needless_close NO_EPOCH_CHECK
+# When the second worker's NIC fails, the third closes, in the midst of traffic with the fourth.
+holds COMMS=3 FAULTY=1 IDLE=2
+
+# Two workers with a session each way, so that one hears of a close before the other.
+holds COMMS=2 WORKERS=2 IDLE=1

@@ -1,599 +1,638 @@
 /*
- * Recovery under the RDMA protocol (docs/protocol.md), as src/transport implements it. Inlines are
- * named after the functions that they stand for. check.sh sets the sizes.
+ * Failover under the RDMA protocol (docs/protocol.md). check.sh sets the sizes.
  *
- * Workers form a chain. Comm c goes from worker c to worker c + 1, so an inner worker both receives
- * and sends, and its fence cuts off both neighbours. Message m is meant for buffer m.
+ * Workers form a chain. Comm c, with a session of its own, goes from worker c to worker c + 1, so
+ * an inner worker both receives and sends. Message m is meant for buffer m, and m is also its
+ * grant's sequence number.
  *
  * The fabric keeps no order. Landing, the target's completion and the initiator's completion are
  * separate steps. Closing an endpoint loses its unread completions and stops writes addressed to
- * it, but what it has sent may still land.
+ * it, but what it has sent may still land. On a broken path a write may succeed, stay silent, or
+ * fail, whether it has landed, will land or is lost.
  *
- * A failure is a fence at any moment, by any worker. That covers a silent rail, and an error for a
- * write that has landed, will land or is lost: the plugin's only response to an error is to fence.
+ * Assumed: control messages arrive once and in order, and on a whole path a write ends before any
+ * time-out, with an error if its target has closed. A path that is too slow counts as broken.
  */
 
 #ifndef COMMS
-#define COMMS 2
+#define COMMS 1
+#endif
+#ifndef WORKERS
+#define WORKERS (COMMS + 1) /* COMMS makes a ring */
+#endif
+#ifndef RAILS
+#define RAILS 1 /* at most 2 */
 #endif
 #ifndef MESSAGES
-#define MESSAGES 2 /* on the first comm; at most 4 */
+#define MESSAGES 1 /* on each comm; at most 3 */
 #endif
-#ifndef LATER_MESSAGES
-#define LATER_MESSAGES 1 /* on the second */
-#endif
-#ifndef FAILURES
-#define FAILURES 2
+#ifndef STRIPES
+#define STRIPES 1 /* in a granted message; at most 2 */
 #endif
 #ifndef SLOTS
 #define SLOTS 1 /* at most 2 */
 #endif
-#ifndef CELLS
-#define CELLS 0 /* at most 2 */
+#ifndef EAGER
+#define EAGER 0 /* 1: there is one cell. It can park a slot, so there must be two. */
 #endif
-#ifndef STRIPES
-#define STRIPES 0 /* 1: any write or replay may be cut in two */
+#ifndef FAILURES
+#define FAILURES 1 /* at most 3 */
+#endif
+#ifndef FAULTY
+#define FAULTY (-1) /* the one worker at which failures begin; -1 for any */
+#endif
+#ifndef IDLE
+#define IDLE 0 /* so many comms, from the first, carry nothing */
 #endif
 
 /* Each of these removes one part of the protocol, to show that the search would notice. */
-#define NO_FENCE_AT_RECEIVER 1
-#define NO_FENCE_AT_SENDER 2
-#define NO_USE_COUNTS 3
-#define NO_SETTLED 4
-#define ADOPT_ONE_HIGHER 5
-#define KEEP_STRIPES 6
+#define NO_FENCE 1
+#define NO_DRAIN 2
+#define NO_EPOCH_CHECK 3
+#define NO_WAIT_BEFORE_REPAIR 4
+#define NO_SEQUENCE_CHECK 5
+#define NO_SERIAL_CHECK 6
+#define NO_CONFIRMED_DOUBTS 7
+#define NO_REPAIR_WHEN_APART 8
+#define DOUBTED_TWICE 9
+#define UP_WHILE_FENCING 10
+#define REGRANT_UNCONFIRMED 11
+#define REGRANT_UNREAD 12
+#define NO_TIME_OUT 13
 #ifndef FLAW
 #define FLAW 0
 #endif
 
 /* Always 0. They only put a name into the text of a failed assertion. */
-hidden byte write_after_release, read_after_release, wrong_bytes, completed_twice, peer_blamed,
-  deadlock, endless_spreading;
+hidden byte write_after_release, read_after_release, wrong_bytes, counted_twice, grant_overwritten,
+  needless_close, deadlock, inbox_too_short;
 #define require(condition, violation) assert(violation || (condition))
 
-#define messages(c) (c == 0 -> MESSAGES : LATER_MESSAGES)
-#if MESSAGES > LATER_MESSAGES
-#define BUFFERS MESSAGES
-#else
-#define BUFFERS LATER_MESSAGES
-#endif
-#define ENTRIES (SLOTS + CELLS)
 #define has(set, member) ((set) >> (member) & 1)
 
-/* The writes that a message can cause, as bits. The first two are also the halves of a buffer. */
-#define FIRST_HALF 1
-#define SECOND_HALF 2
-#define WHOLE 4
-#define EAGER 8
-#define GRANT 16
-#define DATA 15
-#define BOTH_HALVES 3
+/* A write, as its initiator sees it. */
+#define NONE 0      /* not begun, or forgotten */
+#define DUE 1       /* waits for a rail that is up */
+#define POSTED 2
+#define CONFIRMED 3 /* remembered, since the target may yet lose its completion */
+#define IN_DOUBT 4  /* failed, or was discarded */
+#define ASKED 5     /* named in Doubts; waits for the Verdict */
 
-#define IDLE 0
-#define OFFERED 1
-#define WRITTEN 2
-
-#define GRANTED 0
-#define UNCONFIRMED 1
-#define DELIVERED 2
+typedef Write {
+  unsigned state : 3;
+  unsigned rail : 1;
+  unsigned held : 1;      /* the initiator's NIC may read the source */
+  unsigned flying : 1;    /* on its way to an open endpoint */
+  unsigned acked : 1;     /* its completion awaits the initiator */
+  unsigned announced : 1; /* its completion awaits the target */
+  unsigned stray : 1      /* a copy that nothing stops; only a flaw makes one */
+}
 
 typedef Message {
-  /* In the fabric. */
-  byte held;      /* posted, and not completed at the initiator */
-  byte flying;    /* on its way to an open endpoint */
-  byte confirmed; /* its completion awaits the initiator */
-  byte announced; /* its completion awaits the target */
-  unsigned unfenced_reads : 1;
-  unsigned unfenced_writes : 1;
-
-  /* The send. */
   unsigned send_pending : 2;
-  unsigned mode : 2;
-  unsigned position : 1;
-
-  /* The receive, and its grant. */
-  unsigned receive_pending : 2;
-  unsigned filled : 2;
-  unsigned undelivered : 1;
-  unsigned grant_slot : 1;
-  unsigned grant_use : 3;
-  unsigned grant_cells_freed : 2
+  unsigned serial : 2; /* which use of the cell it is, or 0 if it is not eager */
+  unsigned placed : 2; /* the stripes that are in its buffer */
+  unsigned received : 1;
+  unsigned slot : 1;      /* its grant's */
+  unsigned cell_freed : 2 /* in its grant: how many uses of the cell are over */
 }
 
 typedef Slot {
-  unsigned state : 2; /* at the sender */
-  unsigned grant : 2;
-  unsigned waiting : 1; /* at the receiver */
-  unsigned buffer : 2;
-  unsigned use : 3;
-  unsigned stripes_seen : 2
+  unsigned mailbox : 2; /* at the sender: a sequence number plus 1 */
+  unsigned sequence : 2;
+  unsigned unfilled : 1;
+  unsigned seen : 2;
+  unsigned unconfirmed : 1; /* its grant's write */
+  unsigned parked : 1       /* until the cell's next use */
 }
 
-typedef Cell {
-  unsigned request : 2; /* at the sender */
-  unsigned content : 3; /* at the receiver: a message plus 1 */
-  unsigned index : 2
-}
+/* A message has a write for each stripe, of which an eager one uses the first, then its grant's. */
+#define PARTS (STRIPES + 1)
+#define WRITES (MESSAGES * PARTS)
+#define ALL_STRIPES ((1 << STRIPES) - 1)
+#define message_of(w) ((w) / PARTS)
+#define stripe_of(w) ((w) % PARTS)
+#define is_grant(w) (stripe_of(w) == STRIPES)
 
 typedef Comm {
-  Message message[BUFFERS];
+  Write write[WRITES];
+  Message message[MESSAGES];
   Slot slot[SLOTS];
-  Cell cell[2];
-  byte mailbox[ENTRIES]; /* a grant's sequence plus 1 */
 
   /* The sender. */
-  unsigned sent : 3;
-  unsigned grants_read : 3;
-  unsigned paused : 1;
-  unsigned cells_taken : 2; /* with messages of one cell, also cells_sent_ */
-  unsigned cells_known_freed : 2;
-  unsigned has_report : 1;
-  unsigned report_waiting : 2;
-  unsigned report_cells : 2;
-  byte report_uses;
+  unsigned sent : 2;
+  unsigned grants_read : 2;
+  unsigned cell_taken : 2;
+  unsigned cell_known_freed : 2;
 
   /* The receiver. */
-  unsigned posted : 3;
-  unsigned last_freed : 1;
-  unsigned cells_unclaimed : 2;
-  unsigned cells_arrived : 2;
-  unsigned cells_freed : 2
+  unsigned posted : 2;
+  unsigned cell_arrived : 2;
+  unsigned cell_freed : 2;
+  unsigned cell_index : 2;
+  unsigned cell_content : 2 /* a message plus 1 */
 }
 
-Comm comm[COMMS];
-byte generation[COMMS + 1];
-byte failures_left = FAILURES;
+/* control::RailHealth's phases. Pings are left out, so APART includes probing. */
+#define UP 0
+#define LEAVING 1
+#define ASKING 2
+#define DRAINING 3
+#define APART 4
+
+typedef Link {
+  unsigned phase : 3;
+  unsigned peer_epoch : 2;
+  unsigned peer_closed : 1;
+  unsigned held : 3 /* how many of this end's writes */
+}
+
+typedef Rail {
+  unsigned fencing : 1;
+  unsigned epoch : 2;
+  unsigned failures : 2 /* of its own, or of a path that ends here */
+}
 
 /* Session ends: 2c sends on comm c, and 2c + 1 receives. */
-#define worker_of(end) (((end) + 1) / 2)
-#define FENCED 0
-#define SYNCHRONISED 1
-#define UP 2
-byte session[2 * COMMS] = UP;
+#define ENDS (2 * COMMS)
+#define worker_of(end) (((end) + 1) / 2 % WORKERS)
+#define initiator(c, w) (2 * (c) + is_grant(w))
 
-/* Numbered control messages arrive once and in order: kind, generation, slots, cells, counts. */
-mtype = { hello, report, settled };
-chan inbox[2 * COMMS] = [2 * FAILURES] of { mtype, byte, byte, byte, byte };
+Comm comm[COMMS];
+Link links[ENDS * RAILS];
+Rail rails[WORKERS * RAILS];
+byte broken_paths;
+byte failures_left = FAILURES;
+hidden byte frozen; /* nothing more fails or heals, and broken paths are silent */
 
-hidden byte e, i, j, at, finished, heard, slots, cells, counts, lacks_slot, lacks_cell;
+#define link(end, r) links[(end) * RAILS + (r)]
+#define rail_of(end, r) rails[worker_of(end) * RAILS + (r)]
+#define path(end, r) ((end) / 2 * RAILS + (r))
+#define is_broken(end, r) has(broken_paths, path(end, r))
+#define path_moves(end, r) (!frozen || !is_broken(end, r))
+#define target_closed(end, r) \
+  (link(end, r).phase == DRAINING || link(end, r).peer_epoch != rail_of((end) ^ 1, r).epoch)
+
+/*
+ * fence, closed and opened carry a rail and an epoch. doubts carries two sets of writes, the
+ * unconfirmed and the confirmed, and verdict the seen and the lacking. A write's number stands for
+ * its slot, sequence, stripe and serial, none of which changes.
+ */
+mtype = { fence, closed, opened, doubts, verdict };
+#define INBOX (4 * FAILURES + 1)
+chan inbox[ENDS] = [INBOX] of { mtype, byte, byte };
+
+hidden byte e, i, at, kind, first, second, seen, lacking;
 
 #define C comm[c]
 #define M(m) comm[c].message[m]
-#define nibble(packed, n) ((packed) >> 4 * (n) & 15)
+#define W(w) comm[c].write[w]
+#define S(s) comm[c].slot[s]
 
-inline tell(end, kind, first, second, third) {
-  assert(len(inbox[(end) ^ 1]) < 2 * FAILURES);
-  inbox[(end) ^ 1] ! kind, generation[worker_of(end)], first, second, third
+/* An "if" with no other branch. */
+#define when(condition) if :: else :: (condition) ->
+#define done fi
+
+inline tell(end, what, one, two) {
+  require(len(inbox[(end) ^ 1]) < INBOX, inbox_too_short);
+  inbox[(end) ^ 1] ! what, one, two
 }
 
-/* The address is that of the peer's endpoint at our generation, which it may have closed since. */
-inline post(m, writes) {
-  M(m).held = M(m).held | (writes);
-  if
-  :: generation[c] == generation[c + 1] -> M(m).flying = M(m).flying | (writes)
-  :: else
-  fi
+/* A dead field is cleared, so that equal states look equal. */
+inline tidy(it) {
+  when(it.state != CONFIRMED && it.state != IN_DOUBT && !it.held && !it.flying &&
+       !it.announced)
+    it.rail = 0
+  done
 }
 
 /* The sender. */
 
 inline send_event(m) {
-  require(M(m).send_pending != 0, completed_twice);
+  require(M(m).send_pending != 0, counted_twice);
   M(m).send_pending--;
-  require(M(m).send_pending != 0 || !(M(m).held & DATA || M(m).unfenced_reads), read_after_release)
+  require(M(m).send_pending != 0 || !(W((m) * PARTS).held || W((m) * PARTS + STRIPES - 1).held),
+          read_after_release)
 }
 
-inline write_granted(m, striped) {
-  require(C.slot[M(m).position].grant == m, wrong_bytes);
-  M(m).send_pending = 1 + striped;
-  post(m, (striped -> BOTH_HALVES : WHOLE))
+inline send_granted() {
+  for (i : 0 .. STRIPES - 1) { W(C.sent * PARTS + i).state = DUE }
+  M(C.sent).send_pending = STRIPES;
+  C.sent++
 }
+
+/* It is done when its write has completed and its grant has been read. */
+inline send_eager() {
+  C.cell_taken++;
+  M(C.sent).serial = C.cell_taken;
+  M(C.sent).send_pending = 2;
+  W(C.sent * PARTS).state = DUE;
+  C.sent++
+}
+
+#define has_new_grant \
+  (C.grants_read < C.posted && S(M(C.grants_read).slot).mailbox == C.grants_read + 1)
 
 inline take_grant() {
-  i = C.grants_read;
-  at = M(i).grant_slot;
-  require(C.slot[at].state != OFFERED, peer_blamed);
-  C.slot[at].grant = i;
-  C.cells_known_freed = M(i).grant_cells_freed;
-  C.grants_read++;
-  if
-  :: i < C.sent ->
-    require(C.cell[M(i).position].request == i, completed_twice);
-    send_event(i);
-    C.slot[at].state = IDLE
-  :: else -> C.slot[at].state = OFFERED
-  fi
+  C.cell_known_freed = M(C.grants_read).cell_freed;
+  when(C.grants_read < C.sent) send_event(C.grants_read) done;
+  C.grants_read++
 }
 
-inline send_granted(striped) {
-  i = C.sent;
-  C.sent++;
-  M(i).position = M(i).grant_slot;
-  C.slot[M(i).position].state = WRITTEN;
-  write_granted(i, striped)
-}
-
-#define free_cells (~(C.cells_taken ^ C.cells_known_freed) & (1 << CELLS) - 1)
-inline send_eager() {
-  i = C.sent;
-  C.sent++;
-  at = !has(free_cells, 0);
-  M(i).position = at;
-  M(i).mode = UNCONFIRMED;
-  M(i).send_pending = 2;
-  C.cell[at].request = i;
-  C.cells_taken = C.cells_taken ^ 1 << at;
-  post(i, EAGER)
-}
-
-inline forget_report() {
-  C.has_report = 0;
-  C.report_waiting = 0;
-  C.report_cells = 0;
-  C.report_uses = 0
-}
-
-inline replay(striped) {
-  lacks_slot = 0;
-  for (i : 0 .. SLOTS - 1) {
-    lacks_slot = lacks_slot | (C.slot[i].state == WRITTEN && has(C.report_waiting, i) &&
-      (nibble(C.report_uses, i) == M(C.slot[i].grant).grant_use || FLAW == NO_USE_COUNTS)) << i
+inline on_verdict() {
+  for (i : 0 .. WRITES - 1) {
+    when(has(first, i)) W(i).state = NONE; send_event(message_of(i)) done;
+    when(has(second, i)) W(i).state = DUE done;
+    tidy(W(i))
   }
-  lacks_cell = C.cells_taken ^ C.report_cells;
-
-  for (j : 1 .. C.sent) {
-    i = C.sent - j;
-    at = M(i).position;
-    if
-    :: M(i).send_pending == 0 || M(i).mode == DELIVERED
-    :: M(i).send_pending != 0 && M(i).mode == GRANTED ->
-      if
-      :: has(lacks_slot, at) && C.slot[at].grant == i ->
-        lacks_slot = lacks_slot ^ 1 << at;
-        write_granted(i, striped)
-      :: else ->
-        M(i).send_pending = 1;
-        send_event(i)
-      fi
-    :: else ->
-      if
-      :: has(lacks_cell, at) && C.cell[at].request == i ->
-        lacks_cell = lacks_cell ^ 1 << at;
-        post(i, EAGER)
-      :: else ->
-        M(i).mode = DELIVERED;
-        send_event(i)
-      fi
-    fi
-  }
-
-  if
-  :: (lacks_slot || lacks_cell) && FLAW != NO_SETTLED ->
-    tell(2 * c, settled, lacks_slot, lacks_cell, C.cell[0].request | C.cell[1].request << 4)
-  :: else
-  fi;
-  forget_report();
-  C.paused = 0
+  skip
 }
 
 /* The receiver. */
 
-inline receive_event(m) {
-  require(M(m).receive_pending != 0, completed_twice);
-  M(m).receive_pending--
+inline finish(which) {
+  require(M(S(which).sequence).placed == ALL_STRIPES, wrong_bytes);
+  M(S(which).sequence).received = 1;
+  S(which).unfilled = 0;
+  S(which).seen = 0
 }
 
-inline finish(s) {
-  finished = C.slot[s].buffer;
-  require(M(finished).filled == BOTH_HALVES, wrong_bytes);
-  receive_event(finished);
-  C.slot[s].waiting = 0;
-  C.slot[s].stripes_seen = 0;
-  C.last_freed = s
+/* CQ data names only the slot and the stripe. */
+inline count_stripe(which, stripe) {
+  require(S(which).unfilled && !has(S(which).seen, stripe), counted_twice);
+  S(which).seen = S(which).seen | 1 << stripe;
+  when(S(which).seen == ALL_STRIPES) finish(which) done
 }
 
-inline apply_stripe(s, stripe) {
-  require(C.slot[s].waiting && (C.slot[s].stripes_seen & (stripe)) == 0, peer_blamed);
-  C.slot[s].stripes_seen = C.slot[s].stripes_seen | (stripe);
-  if
-  :: C.slot[s].stripes_seen == BOTH_HALVES -> finish(s)
-  :: else
-  fi
-}
-
-/* Copies a cell out if the buffer for its message is waiting. */
-inline claim(k) {
-  at = M(C.cell[k].index).grant_slot;
-  if
-  :: has(C.cells_unclaimed, k) && C.cell[k].index < C.posted ->
-    require(C.slot[at].waiting && C.slot[at].buffer == C.cell[k].index, completed_twice);
-    require(C.cell[k].content == C.slot[at].buffer + 1, wrong_bytes);
-    M(C.slot[at].buffer).filled = BOTH_HALVES;
-    C.cells_unclaimed = C.cells_unclaimed ^ 1 << k;
-    C.cells_freed = C.cells_freed ^ 1 << k;
+/* Copies the cell out if the buffer for its message is waiting. */
+inline claim_cell() {
+  when(C.cell_arrived != C.cell_freed && C.cell_index < C.posted)
+    at = M(C.cell_index).slot;
+    require(S(at).unfilled && S(at).sequence == C.cell_index, counted_twice);
+    require(C.cell_content == C.cell_index + 1, wrong_bytes);
+    M(C.cell_index).placed = ALL_STRIPES;
+    C.cell_freed++;
+    S(at).parked = (FLAW != REGRANT_UNREAD);
     finish(at)
-  :: else
-  fi
+  done
 }
 
-inline take_eager(k, m) {
-  require(!has(C.cells_unclaimed, k), peer_blamed);
-  C.cell[k].index = m;
-  C.cells_unclaimed = C.cells_unclaimed | 1 << k;
-  C.cells_arrived = C.cells_arrived ^ 1 << k;
-  claim(k)
-}
-
-#define first_free (C.slot[C.last_freed].waiting -> SLOTS - 1 - C.last_freed : C.last_freed)
-inline try_receive() {
-  j = C.posted;
-  at = first_free;
-  C.posted++;
-  C.slot[at].waiting = 1;
-  C.slot[at].buffer = j;
-  C.slot[at].use++;
-  M(j).receive_pending = 2;
-  M(j).grant_slot = at;
-  M(j).grant_use = C.slot[at].use;
-  for (i : 0 .. CELLS - 1) { claim(i) }
-  M(j).grant_cells_freed = C.cells_freed;
-  M(j).undelivered = 1;
+inline count_write(w) {
   if
-  :: session[2 * c + 1] == UP -> post(j, GRANT)
-  :: else
+  :: EAGER && M(message_of(w)).serial != 0 ->
+    require(C.cell_arrived == C.cell_freed, counted_twice);
+    C.cell_arrived++;
+    C.cell_index = message_of(w);
+    S(0).parked = 0;
+    S(SLOTS - 1).parked = 0;
+    claim_cell()
+  :: else -> count_stripe(M(message_of(w)).slot, stripe_of(w))
   fi
 }
 
-inline resume_receiver() {
-  slots = 0;
-  counts = 0;
-  for (i : 0 .. SLOTS - 1) {
-    slots = slots | C.slot[i].waiting << i;
-    counts = counts | C.slot[i].use << 4 * i
-  }
-  tell(2 * c + 1, report, slots, C.cells_arrived, counts);
-  for (i : 1 .. C.posted) {
+#define is_free(s) \
+  (!S(s).unfilled && !S(s).parked && (!S(s).unconfirmed || FLAW == REGRANT_UNCONFIRMED))
+
+/* The sender learns a grant's slot from the grant before. Here it simply knows. */
+inline receive() {
+  at = (is_free(0) -> 0 : SLOTS - 1);
+  i = C.posted;
+  C.posted++;
+  S(at).sequence = i;
+  S(at).unfilled = 1;
+  S(at).unconfirmed = 1;
+  M(i).slot = at;
+  claim_cell();
+  M(i).cell_freed = C.cell_freed;
+  W(i * PARTS + STRIPES).state = DUE
+}
+
+#define slot_of(w) S(M(message_of(w)).slot)
+#define lacks_stripe(w) \
+  ((slot_of(w).sequence == message_of(w) || FLAW == NO_SEQUENCE_CHECK) && slot_of(w).unfilled && \
+   !has(slot_of(w).seen, stripe_of(w)))
+#define lacks_eager(w) \
+  (FLAW == NO_SERIAL_CHECK -> C.cell_arrived == C.cell_freed \
+                            : C.cell_arrived == M(message_of(w)).serial - 1)
+#define lacks(w) (M(message_of(w)).serial != 0 -> lacks_eager(w) : lacks_stripe(w))
+
+inline on_doubts() {
+  seen = 0;
+  lacking = 0;
+  for (i : 0 .. WRITES - 1) {
     if
-    :: M(i - 1).undelivered -> post(i - 1, GRANT)
+    :: has(first, i) && lacks(i) -> lacking = lacking | 1 << i
+    :: has(first, i) && !lacks(i) -> seen = seen | 1 << i
+    :: has(second, i) && lacks(i) -> count_write(i)
     :: else
     fi
   }
-  skip
+  when(first != 0) tell(2 * c + 1, verdict, seen, lacking) done
 }
 
-/* The worker. */
+/* Links and rails. */
 
-#define E(m) comm[e / 2].message[m]
-#define OURS (e % 2 -> GRANT : DATA)
-inline fence(worker, next) {
-  generation[worker] = next;
-  require(generation[worker] <= FAILURES, endless_spreading);
-  for (e : 0 .. 2 * COMMS - 1) {
-    if
-    :: worker_of(e) == worker ->
-      for (i : 0 .. BUFFERS - 1) {
-        if /* An endpoint that stays open is at least not polled again. */
-        :: FLAW == NO_FENCE_AT_RECEIVER && e % 2 && E(i).flying & DATA -> E(i).unfenced_writes = 1
-        :: FLAW == NO_FENCE_AT_SENDER && !(e % 2) && E(i).held & ~E(i).confirmed & DATA ->
-          E(i).unfenced_reads = 1
-        :: else
-        fi;
-        E(i).held = E(i).held & ~OURS;
-        E(i).confirmed = E(i).confirmed & ~OURS;
-        E(i).flying = E(i).flying & OURS;
-        E(i).announced = E(i).announced & OURS
-      }
+inline ask(end, r) {
+  link(end, r).phase = ASKING;
+  tell(end, fence, r, link(end, r).peer_epoch)
+}
+
+inline suspect(end, r) {
+  when(link(end, r).phase == UP || link(end, r).phase == LEAVING) ask(end, r) done
+}
+
+#define is_probing(end, r) \
+  (link(end, r).phase == APART && !link(end, r).peer_closed && \
+   (!rail_of(end, r).fencing || FLAW == UP_WHILE_FENCING))
+
+inline begin_fence(worker, r) {
+  for (e : 0 .. ENDS - 1) {
+    when(worker_of(e) == worker && (link(e, r).phase == UP || is_probing(e, r)))
+      link(e, r).phase = LEAVING
+    done
+  }
+  rails[(worker) * RAILS + r].fencing = 1
+}
+
+/* It asks in return, so that both ends of the path close. */
+inline on_fence(end, r, named) {
+  when(named == rail_of(end, r).epoch || FLAW == NO_EPOCH_CHECK)
+    begin_fence(worker_of(end), r);
+    suspect(end, r)
+  done
+}
+
+inline on_closed(end, r, named) {
+  link(end, r).peer_epoch = named + 1;
+  link(end, r).peer_closed = 1;
+  when(FLAW != NO_REPAIR_WHEN_APART || link(end, r).phase != APART)
+    link(end, r).phase = DRAINING
+  done
+}
+
+inline repair(end, r) {
+  first = 0;
+  second = 0;
+  for (i : 0 .. WRITES - 1) {
+    when(initiator(c, i) == end && W(i).rail == r)
       if
-      :: e % 2 && FLAW != KEEP_STRIPES ->
-        for (i : 0 .. SLOTS - 1) { comm[e / 2].slot[i].stripes_seen = 0 }
-      :: !(e % 2) ->
-        comm[e / 2].paused = 1;
-        comm[e / 2].has_report = 0;
-        comm[e / 2].report_waiting = 0;
-        comm[e / 2].report_cells = 0;
-        comm[e / 2].report_uses = 0
+      :: W(i).state == IN_DOUBT ->
+        if
+        :: is_grant(i) -> W(i).state = DUE
+        :: else ->
+          first = first | 1 << i;
+          W(i).state = (FLAW == DOUBTED_TWICE -> IN_DOUBT : ASKED)
+        fi
+      :: W(i).state == CONFIRMED ->
+        second = second | (FLAW != NO_CONFIRMED_DOUBTS) << i;
+        W(i).state = NONE
       :: else
       fi;
-      session[e] = FENCED;
-      tell(e, hello, 0, 0, 0)
+      tidy(W(i))
+    done
+  }
+  when(first != 0 || second != 0) tell(end, doubts, first, second) done;
+  link(end, r).phase = APART
+}
+
+#define E(w) comm[e / 2].write[w]
+inline close_link(r) {
+  for (i : 0 .. WRITES - 1) {
+    if
+    :: E(i).rail == r && initiator(e / 2, i) == e && E(i).held ->
+      E(i).held = 0;
+      E(i).acked = 0;
+      E(i).state = IN_DOUBT
+    :: E(i).rail == r && initiator(e / 2, i) != e ->
+      when(FLAW == NO_FENCE && E(i).flying && !is_grant(i)) E(i).stray = 1 done;
+      E(i).flying = 0;
+      E(i).announced = 0;
+      tidy(E(i))
     :: else
     fi
   }
-  skip
+  tell(e, closed, r, rail_of(e, r).epoch);
+  when(link(e, r).held != 0) suspect(e, r) done;
+  when(link(e, r).phase == LEAVING) link(e, r).phase = APART done;
+  link(e, r).held = 0;
+  tell(e, opened, r, 0)
 }
 
-/* A write to an endpoint that has closed fails too, and that uses up none of the failures. */
-#define is_cut_off(c, m, writes) \
-  (comm[c].message[m].held & ~comm[c].message[m].flying & ~comm[c].message[m].confirmed & writes)
-
-active [2 * COMMS] proctype session_end() {
-#define me _pid
-#define my_generation generation[worker_of(me)]
+/* Each end of each session reads its control messages. */
+active [ENDS] proctype session_end() {
+  byte c = _pid / 2;
 end:
   do
   :: d_step {
-      inbox[me] ? [hello, _, _, _, _];
-      inbox[me] ? hello, heard, _, _, _;
+      inbox[_pid] ? kind, first, second;
       if
-      :: heard > my_generation -> fence(worker_of(me), heard + (FLAW == ADOPT_ONE_HIGHER))
-      :: else
+      :: kind == fence -> on_fence(_pid, first, second)
+      :: kind == closed -> on_closed(_pid, first, second)
+      :: kind == doubts -> on_doubts()
+      :: kind == verdict -> on_verdict()
       fi;
-      if
-      :: heard == my_generation -> session[me] = SYNCHRONISED
-      :: else
-      fi
-    }
-  :: d_step {
-      failures_left != 0 && (me == 0 || me % 2);
-      failures_left--;
-      fence(worker_of(me), my_generation + 1)
+      /* A rail reopens at once, and that is heard at once. To be late would only delay a pong. */
+      when((inbox[_pid] ? [opened, _, _]))
+        inbox[_pid] ? opened, first, _;
+        link(_pid, first).peer_closed = 0
+      done
     }
   od
 }
 
-#define may_send (C.sent < messages(c) && !C.paused && session[2 * c] == UP)
-
-inline on_report() {
-  inbox[2 * c] ? report, heard, slots, cells, counts;
-  if
-  :: C.paused && heard == generation[c] ->
-    C.has_report = 1;
-    C.report_waiting = slots;
-    C.report_cells = cells;
-    C.report_uses = counts
-  :: else
-  fi
-}
-
-inline resume_sender(striped) {
-  if
-  :: inbox[2 * c] ? [report, _, _, _, _] && session[2 * c] == UP -> on_report()
-  :: else -> session[2 * c] = UP
-  fi;
-  if
-  :: C.has_report -> replay(striped)
-  :: else
-  fi
-}
-
-/* A pong can come once the peer has had our hello. It is allowed earlier, which only adds cases. */
-#define may_resume_sender \
-  (session[2 * c] == SYNCHRONISED || (session[2 * c] == UP && inbox[2 * c] ? [report, _, _, _, _]))
-
-active [COMMS] proctype both_ends() {
-  byte c = _pid - 2 * COMMS;
+active [ENDS * RAILS] proctype link_end() {
+  byte me = (_pid - ENDS) / RAILS;
+  byte r = (_pid - ENDS) % RAILS;
+  byte c = me / 2;
+#define L link(me, r)
 end:
   do
-  :: d_step { C.mailbox[C.grants_read % ENTRIES] == C.grants_read + 1; take_grant() }
-  :: d_step { may_send && C.sent < C.grants_read; send_granted(0) }
-  :: d_step { may_resume_sender; resume_sender(0) }
-  :: d_step { session[2 * c] != UP && inbox[2 * c] ? [report, _, _, _, _]; on_report() }
-#if STRIPES
-  :: d_step { may_send && C.sent < C.grants_read; send_granted(1) }
-  :: d_step { may_resume_sender; resume_sender(1) }
-#endif
-#if CELLS
-  :: d_step { /* the first grant numbers the tag */
-      may_send && C.sent >= C.grants_read && C.grants_read != 0 && free_cells;
+  :: d_step { L.phase == UP && is_broken(me, r); ask(me, r) } /* silence */
+  :: d_step { L.phase == DRAINING && (L.held == 0 || FLAW == NO_WAIT_BEFORE_REPAIR); repair(me, r) }
+  :: d_step { /* its writes to a closed epoch do not end */
+      L.phase == DRAINING && L.held != 0 && is_broken(me, r) && !rail_of(me, r).fencing &&
+        FLAW != NO_TIME_OUT;
+      begin_fence(worker_of(me), r)
+    }
+  :: d_step { /* a pong, allowed before the peer could have sent it; it shows a path to be whole */
+      is_probing(me, r) && path_moves(me, r);
+      broken_paths = broken_paths & ~(1 << path(me, r));
+      L.phase = UP
+    }
+  od
+}
+
+/* The drain gives up only on writes whose path is broken. */
+#define drains(end) \
+  ((end) < ENDS && link(end, r).phase == LEAVING && link(end, r).held != 0 && !is_broken(end, r))
+#define sending_end (2 * me)
+#define receiving_end ((2 * me + 2 * WORKERS - 1) % (2 * WORKERS))
+
+active [WORKERS * RAILS] proctype worker_rail() {
+  byte me = (_pid - ENDS - ENDS * RAILS) / RAILS;
+  byte r = (_pid - ENDS) % RAILS;
+#define R rails[me * RAILS + r]
+end:
+  do
+  :: d_step {
+      R.fencing && (!drains(sending_end) && !drains(receiving_end) || FLAW == NO_DRAIN);
+      /* Locality: a rail closes at most once for each failure that it is a party to. */
+      require(R.epoch < R.failures, needless_close);
+      for (e : 0 .. ENDS - 1) { when(worker_of(e) == me) close_link(r) done }
+      R.epoch++;
+      R.fencing = 0
+    }
+
+  /* Failures: of a loopback read, of the path to the next worker, and of the whole NIC. */
+#define may_fail (!frozen && failures_left != 0 && (FAULTY < 0 || me == FAULTY))
+  :: d_step { may_fail && !R.fencing; failures_left--; R.failures++; begin_fence(me, r) }
+  :: d_step {
+      may_fail && sending_end < ENDS && !is_broken(sending_end, r);
+      failures_left--;
+      R.failures++;
+      rail_of(sending_end + 1, r).failures++;
+      broken_paths = broken_paths | 1 << path(sending_end, r)
+    }
+  :: d_step {
+      may_fail && sending_end < ENDS && receiving_end < ENDS;
+      failures_left--;
+      R.failures++;
+      rail_of(sending_end + 1, r).failures++;
+      rail_of(receiving_end - 1, r).failures++;
+      broken_paths = broken_paths | 1 << path(sending_end, r) | 1 << path(receiving_end, r)
+    }
+  od
+}
+
+#define FIRST_COMM (ENDS + ENDS * RAILS + WORKERS * RAILS)
+active [COMMS] proctype both_ends() {
+  byte c = _pid - FIRST_COMM;
+end:
+  do
+  :: d_step { c >= IDLE && C.posted < MESSAGES && (is_free(0) || is_free(SLOTS - 1)); receive() }
+#if EAGER
+  :: d_step { has_new_grant; take_grant() }
+  :: d_step { C.sent < C.grants_read; send_granted() }
+  :: d_step {
+      C.sent < MESSAGES && C.sent >= C.grants_read && C.cell_taken == C.cell_known_freed;
       send_eager()
     }
 #endif
-
-  :: d_step {
-      C.posted < messages(c) && !C.slot[first_free].waiting &&
-        (C.posted < ENTRIES || !M(C.posted - ENTRIES).undelivered);
-      try_receive()
-    }
-  :: d_step { session[2 * c + 1] == SYNCHRONISED; session[2 * c + 1] = UP; resume_receiver() }
-  :: d_step {
-      inbox[2 * c + 1] ? [settled, _, _, _, _];
-      inbox[2 * c + 1] ? settled, heard, slots, cells, counts;
-      for (i : 0 .. 1) {
-        if
-        :: heard == generation[c + 1] ->
-          if
-          :: has(slots, i) -> apply_stripe(i, BOTH_HALVES)
-          :: else
-          fi;
-          if
-          :: has(cells, i) -> take_eager(i, nibble(counts, i))
-          :: else
-          fi
-        :: else
-        fi
-      }
-      skip
-    }
   od
 }
 
-/* The fabric. */
+/* The life of one write. */
 
-#define halves(write) (write == WHOLE -> BOTH_HALVES : write)
+inline post(r) {
+  W(w).state = POSTED;
+  W(w).rail = r;
+  W(w).held = 1;
+  W(w).flying = !target_closed(from, r);
+  link(from, r).held++
+}
 
-inline land(write) {
-  M(m).flying = M(m).flying ^ write;
-  M(m).confirmed = M(m).confirmed | M(m).held & write;
-  M(m).announced = M(m).announced | write & DATA;
+inline place() {
   if
-  :: write == GRANT ->
-    require(m < C.grants_read + ENTRIES && C.mailbox[m % ENTRIES] <= m + 1, wrong_bytes);
-    C.mailbox[m % ENTRIES] = m + 1
-  :: write == EAGER ->
-    require(!has(C.cells_unclaimed, M(m).position), wrong_bytes);
-    C.cell[M(m).position].content = m + 1
+  :: is_grant(w) ->
+    require(slot_of(w).mailbox == m + 1 || slot_of(w).mailbox <= m &&
+            slot_of(w).mailbox <= C.grants_read, grant_overwritten);
+    slot_of(w).mailbox = m + 1;
+    do /* With no eager messages, a send that starts later is like a write that is posted later. */
+    :: !EAGER && has_new_grant -> take_grant(); send_granted()
+    :: else -> break
+    od;
+    skip
+  :: !is_grant(w) && M(m).serial != 0 ->
+    require(C.cell_arrived == C.cell_freed, wrong_bytes);
+    C.cell_content = m + 1
   :: else ->
-    require(M(m).receive_pending != 0, write_after_release);
-    M(m).filled = M(m).filled | halves(write) & BOTH_HALVES
+    require(!M(m).received, write_after_release);
+    M(m).placed = M(m).placed | 1 << stripe_of(w)
   fi
 }
 
-inline write_arrived(write) {
-  M(m).announced = M(m).announced ^ write;
-  if
-  :: write == EAGER -> take_eager(M(m).position, m)
-  :: else -> apply_stripe(M(m).position, halves(write) & BOTH_HALVES)
-  fi
+inline end_write() {
+  W(w).held = 0;
+  W(w).acked = 0;
+  link(from, W(w).rail).held--
 }
 
-inline completed(write) {
-  M(m).held = M(m).held ^ write;
-  M(m).confirmed = M(m).confirmed ^ write;
+inline confirm() {
   if
-  :: write == GRANT ->
-    M(m).undelivered = 0;
-    receive_event(m)
+  :: is_grant(w) ->
+    W(w).state = NONE;
+    when(slot_of(w).sequence == m) slot_of(w).unconfirmed = 0 done
   :: else ->
-    M(m).mode = (write == EAGER -> DELIVERED : GRANTED);
+    W(w).state = CONFIRMED;
     send_event(m)
   fi
 }
 
-#define LIFE_OF(write) \
-  :: d_step { M(m).flying & write; land(write) } \
-  :: d_step { M(m).announced & write; write_arrived(write) } \
-  :: d_step { M(m).confirmed & write; completed(write) }
-
-active [MESSAGES + (COMMS - 1) * LATER_MESSAGES] proctype writes() {
-  byte c = _pid - 3 * COMMS >= MESSAGES;
-  byte m = _pid - 3 * COMMS - c * MESSAGES;
+active [COMMS * WRITES] proctype one_write() {
+  byte c = (_pid - FIRST_COMM - COMMS) / WRITES;
+  byte w = (_pid - FIRST_COMM - COMMS) % WRITES;
+  byte m = message_of(w);
+  byte from = initiator(c, w);
 end:
   do
-  LIFE_OF(GRANT)
-  LIFE_OF(WHOLE)
-#if STRIPES
-  LIFE_OF(FIRST_HALF)
-  LIFE_OF(SECOND_HALF)
+  :: d_step { W(w).state == DUE && link(from, 0).phase == UP; post(0) }
+#if RAILS > 1
+  :: d_step { W(w).state == DUE && link(from, 1).phase == UP; post(1) }
 #endif
-#if CELLS
-  LIFE_OF(EAGER)
-#endif
-  :: d_step { is_cut_off(c, m, DATA); fence(c, generation[c] + 1) }
-  :: d_step { is_cut_off(c, m, GRANT); fence(c + 1, generation[c + 1] + 1) }
-#if FLAW == NO_FENCE_AT_RECEIVER
   :: d_step {
-      M(m).unfenced_writes;
-      M(m).unfenced_writes = 0;
-      require(M(m).receive_pending != 0, write_after_release)
+      W(w).flying && path_moves(from, W(w).rail);
+      W(w).flying = 0;
+      W(w).acked = W(w).held;
+      W(w).announced = !is_grant(w);
+      place()
     }
+  :: d_step { W(w).announced; W(w).announced = 0; count_write(w); tidy(W(w)) }
+  :: d_step { W(w).acked && path_moves(from, W(w).rail); end_write(); confirm(); tidy(W(w)) }
+  :: d_step {
+      W(w).held && path_moves(from, W(w).rail) &&
+        (is_broken(from, W(w).rail) || target_closed(from, W(w).rail));
+      end_write();
+      W(w).state = IN_DOUBT;
+      at = W(w).rail;
+      suspect(from, at)
+    }
+#if FLAW == NO_FENCE
+  :: d_step { W(w).stray; W(w).stray = 0; place() }
 #endif
   od
 }
 
-/* Failures may stop at any point, so that a later one cannot hide a deadlock by curing it. */
-active proctype outcome() {
-  do
-  :: d_step { failures_left != 0; failures_left = 0 }
-  :: timeout -> break
-  od;
-  skip;
-  d_step {
-    for (e : 0 .. 2 * COMMS - 1) {
-      require(session[e] == UP && len(inbox[e]) == 0 && generation[worker_of(e)] == generation[0] &&
-        !comm[e / 2].paused, deadlock);
-      require(comm[e / 2].sent == messages(e / 2) && comm[e / 2].posted == messages(e / 2), deadlock);
-      for (i : 0 .. BUFFERS - 1) { require(!E(i).send_pending && !E(i).receive_pending, deadlock) }
+/* Nothing can move. Each link has settled, and each comm that has a whole path is finished. */
+inline require_finished() {
+  for (c : 0 .. COMMS - 1) {
+    for (i : 0 .. RAILS - 1) {
+      at = (is_broken(2 * c, i) -> APART : UP);
+      require(link(2 * c, i).phase == at && link(2 * c + 1, i).phase == at, deadlock);
+      when(at == UP && c >= IDLE)
+        require(!S(0).unconfirmed && !S(SLOTS - 1).unconfirmed, deadlock);
+        for (e : 0 .. MESSAGES - 1) { require(M(e).received && !M(e).send_pending, deadlock) }
+        skip
+      done
     }
     skip
   }
+  c = 0
+}
+
+/* Each state is judged with the fabric frozen, so that no later event hides a deadlock. */
+active proctype outcome() {
+  byte c;
+end:
+  do
+  :: d_step {
+      frozen = 1;
+      i = 0;
+      do
+      :: i < _pid && !enabled(i) -> i++
+      :: else -> break
+      od;
+      frozen = 0;
+      when(i == _pid) require_finished() done
+    }
+  od
 }
