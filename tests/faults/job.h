@@ -18,8 +18,8 @@ inline bool failover() { return number("OFI_NCCL_RAIL_FAILOVER", 0) != 0; }
 
 class Rank {
  public:
-  explicit Rank(int label) : context_(0, label) {}
-  Site site() { return {context_, 0}; }
+  Rank(int label, int device) : context_(0, label), site_(context_, device) {}
+  Site site() { return site_; }
 
   // Stands in for housekeeping, which runs in real time and could not keep up.
   void idle() {
@@ -29,6 +29,7 @@ class Rank {
 
  private:
   Context context_;
+  Site site_;
   std::optional<Attempt> listener_;
 };
 
@@ -44,16 +45,25 @@ struct Flow {
 // Ranks and the streams between them. The fabric is whole again when it goes.
 class Job {
  public:
-  explicit Job(int size) : gone_(size) {
-    for (int label = 0; label < size; ++label) ranks_.push_back(std::make_unique<Rank>(label));
+  explicit Job(int size) : Job(std::vector<int>(size, 0)) {}
+  // One rank on each of these devices.
+  explicit Job(const std::vector<int>& devices) : gone_(devices.size()), paused_(devices.size()) {
+    for (const int device : devices) {
+      ranks_.push_back(std::make_unique<Rank>(size(), device));
+      devices_.push_back(ranks_.back()->site().device);
+    }
   }
   ~Job() {
     flows_.clear();
     ranks_.clear();
     SIM(restore_rail)(kAll, kAll, kAll);
+    SIM(fail_endpoints)(kAll, kAll, 0, 0);
+    SIM(let_go)();
     for (size_t label = 0; label < gone_.size(); ++label) SIM(thaw_peer)(static_cast<int>(label));
   }
 
+  int size() const { return static_cast<int>(ranks_.size()); }
+  int nic(int rank, int rail) const { return devices_[rank] * kRails + rail; }
   Site site(int rank) { return ranks_[rank]->site(); }
   std::list<Flow>& flows() { return flows_; }
   bool gone(int rank) const { return gone_[rank]; }
@@ -66,6 +76,9 @@ class Job {
     SIM(kill_peer)(rank);
     gone_[rank] = true;
   }
+
+  // Nobody calls the plugin for a paused rank. Its NICs go on.
+  void pause(int rank, bool paused = true) { paused_[rank] = paused; }
 
   void abort(int rank) {
     for (Flow& flow : flows_) {
@@ -90,13 +103,19 @@ class Job {
   // Returns a number that grows whenever a request is taken, completes or fails.
   uint64_t step() {
     uint64_t moves = 0;
-    for (End* end : live_ends()) {
-      end->step();
-      moves += end->posted() + end->completed() + (end->failed() ? 1 : 0);
+    const auto move = [&](int rank, End& end) {
+      if (gone_[rank]) return;
+      if (!paused_[rank]) end.step();
+      moves += end.posted() + end.completed() + (end.failed() ? 1 : 0);
+    };
+    for (Flow& flow : flows_) {
+      move(flow.from, flow.stream.sender);
+      move(flow.to, flow.stream.receiver);
     }
-    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-      if (!gone_[rank]) ranks_[rank]->idle();
+    for (int rank = 0; rank < size(); ++rank) {
+      if (!gone_[rank] && !paused_[rank]) ranks_[rank]->idle();
     }
+    if (after_step) after_step();
     return moves;
   }
 
@@ -105,7 +124,7 @@ class Job {
     double total_s = 0;
     for (uint64_t moves = 0; !enough();) {
       const auto moved = [&] { return std::exchange(moves, step()) != moves || enough(); };
-      const double stall_s = seconds_until(moved, timeout_bound_s(), kInProcess);
+      const double stall_s = seconds_until(moved, timeout_bound_s(), pace);
       if (stall_s > timeout_bound_s()) fail("hung:" + unsettled() + "\n" + whole_log());
       total_s += stall_s;
     }
@@ -132,6 +151,9 @@ class Job {
                        [](Flow& flow) { return flow.stream.receiver.memory_is_untouched(); });
   }
 
+  Pace pace = kInProcess;
+  std::function<void()> after_step;
+
  private:
   std::string unsettled() {
     std::string text;
@@ -146,7 +168,9 @@ class Job {
   const std::unique_ptr<Net> loaded_ = load();  // before its clock can be stopped
   const StoppedClock clock_;
   std::vector<std::unique_ptr<Rank>> ranks_;
+  std::vector<int> devices_;
   std::vector<bool> gone_;
+  std::vector<bool> paused_;
   std::list<Flow> flows_;
 };
 

@@ -24,6 +24,7 @@ inline double timeout_bound_s() { return peer_timeout_s() + 2; }
 struct Pace {
   int64_t tick_ms;
   useconds_t pause_us;
+  int polls = 80;
 };
 constexpr Pace kInProcess{100, 0};
 constexpr Pace kWithKernel{100, 500};
@@ -36,7 +37,7 @@ inline double seconds_until(const std::function<bool()>& ready, double limit_s, 
   for (int64_t passed_ms = 0;;) {
     const double passed_s = static_cast<double>(passed_ms) / 1000;
     if (passed_s > limit_s) return passed_s;
-    for (int poll = 0; poll < 80; ++poll) {
+    for (int poll = 0; poll < pace.polls; ++poll) {
       if (ready()) return passed_s;
     }
     if (pace.pause_us > 0) usleep(pace.pause_us);

@@ -15,7 +15,7 @@
 //   DMABUF     0: neither NIC nor driver has DMA-BUF; only: GPU memory registers no other way (1)
 //   RECEIVE    unsolicited, or consume: each write with data uses up a receive (unsolicited)
 //   ORDERED    1: each aligned 128-byte block is placed in order, and EFA says so (0)
-//   QKEY       checked, or ignored: native EFA writes reach a queue pair's next owner (checked)
+//   QKEY       ignored: native EFA writes reach a queue pair's next owner; or checked (ignored)
 //   DELIVERY   honoured, or ignored: FI_DELIVERY_COMPLETE on a native EFA write (honoured)
 //   ENDPOINTS  how many one NIC can have enabled (256)
 //   OVERFLOW_KIB   unexpected messages between two CQ reads that start CXI's flow control (6144)

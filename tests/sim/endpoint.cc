@@ -148,6 +148,12 @@ void leave_queue(Endpoint& endpoint, CompletionQueue& cq, unsigned loss_percent)
   });
 }
 
+// An unused endpoint draws no chance, so a seed repeats however many were opened for their number.
+unsigned loss_percent(Settings::Close how, const CompletionQueue& cq) {
+  if (how == Settings::Close::mixed && !cq.completions.empty()) return 50 * world().below(3);
+  return how == Settings::Close::lose ? 100 : 0;
+}
+
 int close_endpoint(fid* handle) {
   const Locked lock;
   auto& endpoint = as<Endpoint>(handle);
@@ -164,11 +170,8 @@ int close_endpoint(fid* handle) {
   turn_away_waiting(endpoint);
   discard_operations(endpoint, how == Settings::Close::cancel);
   flush_endpoint(endpoint.side);
-  const unsigned loss_percent = how == Settings::Close::mixed  ? 50 * world().below(3)
-                                : how == Settings::Close::lose ? 100
-                                                               : 0;
   for (CompletionQueue* cq : {endpoint.tx_cq, endpoint.rx_cq}) {
-    if (cq) leave_queue(endpoint, *cq, loss_percent);
+    if (cq) leave_queue(endpoint, *cq, loss_percent(how, *cq));
   }
   close_null(endpoint);
   bind_events(endpoint, nullptr);

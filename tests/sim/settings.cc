@@ -127,7 +127,7 @@ Settings read_settings(const std::map<std::string, std::string>& overrides) {
   s.writes_consume_receives =
       reader.at("RECEIVE", "unsolicited").choice({"unsolicited", "consume"});
   s.ordered = reader.at("ORDERED", "0").flag();
-  s.writes_check_qkey = reader.at("QKEY", "checked").choice({"ignored", "checked"});
+  s.writes_check_qkey = reader.at("QKEY", "ignored").choice({"ignored", "checked"});
   s.native_delivery = reader.at("DELIVERY", "honoured").choice({"ignored", "honoured"});
   s.endpoints = reader.at("ENDPOINTS", "256").number(kSlotsPerNic);
   s.overflow_bytes = reader.at("OVERFLOW_KIB", "6144").number(size_t{1} << 30) << 10;
