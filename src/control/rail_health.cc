@@ -112,7 +112,7 @@ RailHealth::Actions RailHealth::advance(bool is_held, bool writes_outstanding, u
 void RailHealth::hear(uint64_t now_ms) {
   if (express_stuck_) return;
   heard_at_ms_ = now_ms;
-  messages_at_ping_.reset();
+  answered_at_ping_.reset();
   missed_rounds_ = 0;
 }
 
@@ -125,6 +125,7 @@ RailHealth::Actions RailHealth::tick(const Sight& sight) {
   if (phase_ == Phase::probing) return is_held_ ? 0 : probe(sight, is_stalled);
   if (phase_ != Phase::up) return 0;
 
+  if (sight.express_stuck && is_stalled && !express_stuck_) answered_at_ping_.reset();
   express_stuck_ = sight.express_stuck && is_stalled;
   if (sight.data_moved) hear(sight.now_ms);
   if (!is_stalled) {
@@ -136,7 +137,8 @@ RailHealth::Actions RailHealth::tick(const Sight& sight) {
   return is_overdue && !timing_.failover ? kLose : probe(sight, true);
 }
 
-// A paused peer answers on no rail, so only a round with some answer says anything about one.
+// A paused peer answers on no rail, and a busy one answers late. So only a round in which it
+// answered a later ping than this rail's says anything about the rail.
 RailHealth::Actions RailHealth::probe(const Sight& sight, bool is_stalled) {
   uint64_t pause_ms = timing_.round_ms;
   if (is_down_ && (sight.has_rail || !is_stalled))
@@ -144,10 +146,12 @@ RailHealth::Actions RailHealth::probe(const Sight& sight, bool is_stalled) {
   if (sight.now_ms < pinged_at_ms_ + pause_ms) return 0;
   pinged_at_ms_ = sight.now_ms;
 
-  const auto before = std::exchange(messages_at_ping_, sight.messages);
+  const auto before = std::exchange(answered_at_ping_, sight.answered_ms);
   if (!before) unanswered_since_ms_ = sight.now_ms;
-  const bool is_missed = before && *before != sight.messages && sight.has_rail &&
-                         (unanswered_since_ms_ <= sight.cleared_before_ms || express_stuck_);
+  const bool may_be_queued = unanswered_since_ms_ > sight.cleared_before_ms;
+  if (may_be_queued) missed_rounds_ = 0;
+  const bool is_missed = before && *before != sight.answered_ms && !may_be_queued &&
+                         sight.answered_ms >= unanswered_since_ms_ && sight.has_rail;
   if (!timing_.failover || !is_missed || ++missed_rounds_ < timing_.rounds_to_lose_rail)
     return kPing;
   if (phase_ == Phase::up) return failed();

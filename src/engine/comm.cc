@@ -188,8 +188,11 @@ std::optional<Wait> Comm::tick() {
   if (!wait || !doom_) return wait;
   // It may take the silence of every NIC to find one that works.
   const uint64_t mending_ticks = kMaxRails * worker_.timing().rail_timeout_ms / control::kTickMs;
-  if (++doomed_ticks_ > kGraceTicks + (worker_.failover() && is_mending() ? mending_ticks : 0))
+  const bool mends = worker_.failover() && is_mending();
+  if (++doomed_ticks_ > kGraceTicks + (mends ? mending_ticks : 0))
     fail(doom_);
+  else if (mends && peer_.doom() && doomed_ticks_ % kGraceTicks == 0)
+    peer_.links().fence_busy_rails();  // a lost peer is not probed
   return wait;
 }
 

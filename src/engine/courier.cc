@@ -142,20 +142,29 @@ void Courier::transmit(const wire::Message& message, PortId port, uint64_t flags
   fabric::Endpoint::submit(letter, to);
 }
 
-void Courier::ping(PortId port, const wire::Probe::Subject& subject) {
-  if (way(port).in_flight() < kFewInFlight) answer(port, wire::Probe::ping, subject);
+void Courier::ping(PortId port, const wire::Probe::Subject& subject, bool is_stranded) {
+  if (way(port).in_flight() < kFewInFlight)
+    answer(port, {wire::Probe::ping, is_stranded, subject, peer_.worker().now_ms()});
 }
 
 void Courier::ping_carriers() {
-  for (const RailId rail : carriers_) ping({rail, role_}, {});
+  for (const RailId rail : carriers_) ping({rail, role_}, {}, false);
 }
 
-void Courier::answer(PortId port, wire::Probe::Role role, const wire::Probe::Subject& subject,
-                     uint64_t flags) {
+void Courier::answer(PortId port, wire::Probe probe, uint64_t flags) {
   const Way& to = way(port);
   if (!peer_.may_speak() || !(flags ? to.is_connected() : to.has_room())) return;
-  transmit(wire::Message::of(wire::Probe{role, subject, peer_.worker_id(), to.endpoint->address()}),
-           port, flags);
+  probe.to = peer_.worker_id();
+  probe.reply_to = to.endpoint->address();
+  transmit(wire::Message::of(probe), port, flags);
+}
+
+// Where every carrier has a queue, the peer would blame the rail if its answer took the longest.
+void Courier::answer_by_carrier(const wire::Probe::Subject& subject) {
+  const RailId best = working_carrier(subject.rail);
+  const bool is_clear = way({best, role_}).in_flight() < kFewInFlight;
+  for (const RailId rail : carriers_)
+    if (rail == best || !is_clear) answer({rail, role_}, {.role = wire::Probe::pong, .subject = subject});
 }
 
 RailId Courier::working_carrier(RailId preferred) const {
@@ -179,7 +188,7 @@ void Courier::tick() {
   const uint64_t now_ms = peer_.worker().now_ms();
   if (channel_.take_debt_of_acknowledgement())
     for (const RailId rail : carriers_)
-      if (way({rail, role_}).in_flight() < kFewInFlight) answer({rail, role_}, wire::Probe::pong);
+      if (way({rail, role_}).in_flight() < kFewInFlight) answer({rail, role_}, {wire::Probe::pong});
   if (channel_.phase(now_ms, peer_.worker().timing().round_ms) ==
       control::Channel::Phase::overdue) {
     RailSet idle;

@@ -63,6 +63,7 @@ void Links::on_probe(const wire::Probe& probe) {
   const RailId rail = probe.subject.rail;
   if (rail >= worker_.rails()) return;
   Health& health = states_[rail]->health;
+  if (probe.is_stranded) peer_stranded_until_ms_ = worker_.now_ms() + 2 * worker_.timing().round_ms;
   if (probe.role == wire::Probe::ping)
     health.on_ping(probe.subject);
   else
@@ -114,6 +115,11 @@ void Links::rail_opened(RailId rail) {
   advance();
 }
 
+void Links::fence_busy_rails() {
+  for (const RailId rail : all_)
+    if (links_[rail].outstanding() != 0) worker_.rail(rail).fence();
+}
+
 bool Links::count() {
   bool moved = false;
   for (const RailId rail : all_) {
@@ -138,7 +144,7 @@ bool Links::count() {
   return moved;
 }
 
-void Links::tick(uint64_t waiting_since_ms, uint64_t messages_heard) {
+void Links::tick(uint64_t waiting_since_ms, uint64_t answered_ms) {
   bool pinged = false;
   for (const RailId rail : all_) {
     State& state = *states_[rail];
@@ -146,7 +152,7 @@ void Links::tick(uint64_t waiting_since_ms, uint64_t messages_heard) {
     Health::Sight& sight = state.sight;
     sight.now_ms = worker_.now_ms();
     sight.waiting_since_ms = waiting_since_ms;
-    sight.messages = messages_heard;
+    sight.answered_ms = answered_ms;
     sight.has_rail = !usable_.empty();
     sight.cleared_before_ms =
         peer_.courier().lacks_room({rail, Role::data}) ? 0 : worker_.rail(rail).cleared_before_ms();
@@ -163,7 +169,11 @@ void Links::tick(uint64_t waiting_since_ms, uint64_t messages_heard) {
 
 // Actions.
 
-// Back-off gives way if no other rail will do.
+bool Links::is_stranded() const {
+  return usable_.empty() && worker_.now_ms() >= usable_at_ms_ + worker_.timing().round_ms;
+}
+
+// Back-off gives way if no other rail will do, at either end.
 void Links::advance() {
   const uint64_t now_ms = worker_.now_ms();
   RailSet held, up;
@@ -174,7 +184,7 @@ void Links::advance() {
                        worker_.domains().holds_back(rail, suspect()));
   }
   if (!usable_.empty()) usable_at_ms_ = now_ms;
-  if (up.empty() && (held == all_ || now_ms >= usable_at_ms_ + worker_.timing().round_ms))
+  if ((up.empty() && (held == all_ || is_stranded())) || now_ms < peer_stranded_until_ms_)
     held = {};
 
   unlist();
@@ -202,6 +212,7 @@ void Links::choose_usable(RailSet held) {
     usable = {};
   if (usable == usable_) return;
   usable_ = usable;
+  if ((usable & primaries_) != usable) worker_.use_spare();
   has_worked_ = true;
   for (const RailId rail : usable) links_[rail].next_in_turn = &links_[usable.after(rail)];
   peer_.for_each_comm([](Comm& comm) { comm.refresh(); });
@@ -221,11 +232,13 @@ void Links::act(RailId rail, Health::Actions actions) {
   if (actions & Health::kRepair) peer_.for_each_comm([&](Comm& comm) { comm.repair(rail); });
   if (actions & Health::kDisconnect) disconnect(rail, true);
   if (actions & Health::kConnect && !peer_.doom()) connect(rail);
-  if (actions & Health::kPing) courier.ping({rail, Role::data}, {rail, ours, theirs});
-  if (actions & Health::kPong && !peer_.doom())
-    courier.answer(worker_.failover() ? PortId{courier.working_carrier(rail), Role::control}
-                                      : PortId{rail, Role::data},
-                   wire::Probe::pong, {rail, theirs, ours});
+  if (actions & Health::kPing) courier.ping({rail, Role::data}, {rail, ours, theirs}, is_stranded());
+  if (actions & Health::kPong && !peer_.doom()) {
+    if (worker_.failover())
+      courier.answer_by_carrier({rail, theirs, ours});
+    else
+      courier.answer({rail, Role::data}, {.role = wire::Probe::pong, .subject = {rail, theirs, ours}});
+  }
   if (actions & Health::kReturn) {
     if (state.outage && state.outage->end())
       log::info(format("Rail %u (NIC %s) to %s is back in use.", +rail, worker_.nic(rail).c_str(),

@@ -48,7 +48,7 @@ void Peer::dial(const wire::Handle& handle) {
 void Peer::disown(const fabric::Address& caller, PortId port) {
   try {
     courier_.connect(port, caller);
-    courier_.answer(port, wire::Probe::stranger);
+    courier_.answer(port, {wire::Probe::stranger});
   } catch (const Error&) {
     // The caller's timeout will tell it.
   }
@@ -159,7 +159,9 @@ void Peer::on_probe(const wire::Probe& probe, PortId port) {
   } else if (probe.subject.rail != wire::Probe::kNoRail) {
     links_.on_probe(probe);
   } else if (probe.role == wire::Probe::ping) {
-    courier_.answer(port, wire::Probe::pong);
+    courier_.answer(port, {.role = wire::Probe::pong, .pinged_at_ms = probe.pinged_at_ms});
+  } else if (probe.pinged_at_ms <= worker_.now_ms()) {
+    answered_ms_ = std::max(answered_ms_, probe.pinged_at_ms);
   }
 }
 
@@ -213,7 +215,7 @@ void Peer::tick(uint64_t waiting_since_ms, size_t closed_comms) {
     case Verdict::none: break;
   }
   courier_.tick();
-  links_.tick(waiting_since_ms, liveness_.messages());
+  links_.tick(waiting_since_ms, answered_ms_);
 }
 
 std::string Peer::note(const fabric::Failure& failure) {
@@ -281,7 +283,7 @@ void Peer::leave(bool worker_is_closing) {
     if (worker_is_closing && worker_.capabilities().on_sockets() && !worker_.failover())
       for (const RailId rail : links_.all())
         if (links_[rail].data.submitted != 0)
-          courier_.answer({rail, Role::data}, wire::Probe::pong, {}, FI_TRANSMIT_COMPLETE);
+          courier_.answer({rail, Role::data}, {wire::Probe::pong}, FI_TRANSMIT_COMPLETE);
     send(wire::Gone{.closing = worker_is_closing});
   }
   if (handshake_.leave() == Step::none && is_over()) {

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <bit>
-
 #include "weft/base/clock.h"
 #include "weft/base/random.h"
 #include "weft/engine/housekeeper.h"
@@ -54,12 +52,15 @@ void Worker::list_endpoints() {
   uint32_t count = 0;
   polled_ = {};
   for (const RailId id : RailSet::first(rails())) {
-    if (rail(id).has_endpoints())
-      polled_[count++] = &rail(id).endpoint();
-    else
+    if (!rail(id).has_endpoints())
       express_in_use_.set(id, false);
+    else if (id < rails() - spares() || uses_spare_)
+      polled_[count++] = &rail(id).endpoint();
   }
-  glance_mask_ = std::bit_ceil(count) - 1;
+}
+
+void Worker::use_spare() {
+  if (!std::exchange(uses_spare_, true) && !is_shut_down()) list_endpoints();
 }
 
 // Ending.
@@ -130,7 +131,7 @@ void Worker::ask_to_shut_down(SharedFault fault) {
   });
 }
 
-inline void Worker::poll_express() {
+void Worker::poll_express() {
   for (const RailId id : express_in_use_) {
     fabric::Endpoint& endpoint = rail(id).endpoint(Role::express);
     endpoint.poll();
@@ -172,6 +173,7 @@ void Worker::visit() noexcept {
   if (is_shut_down()) return;
   if (!express_in_use_.empty()) poll_express();
   if (failover() && poll(Role::control)) until_chores_ = 0;
+  if (spares() != 0 && !uses_spare_) poll(Role::data);
   if (chores_ & kRetry) {
     chores_ &= ~kRetry;
     for_each_port([](Port& port) { port.endpoint().retry(); });
@@ -186,6 +188,7 @@ void Worker::visit() noexcept {
 }
 
 void Worker::begin_recovery() {
+  use_spare();
   recovering_until_ms_ = now_ms_ + kRecoveryMs;
   until_chores_ = 0;
 }

@@ -68,7 +68,7 @@ void Endpoint::open_successor(Purpose purpose) {
     auto made = enable(purpose);
     if (!domain_.is_retired(made.second)) return void(successor_ = std::move(made));
     mark("retired-address-passed-over");
-    if (passed_over.size() == Retired::kAddresses)
+    if (passed_over.size() == Retired::kMostAddresses)
       throw Error(Status::system_error, domain_.name() + " gives every endpoint the same address.");
     passed_over.push_back(std::move(made.first));
   }

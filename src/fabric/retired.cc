@@ -1,7 +1,10 @@
 #include "weft/fabric/retired.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
+
+#include "weft/base/clock.h"
 
 namespace weft::fabric {
 
@@ -30,15 +33,24 @@ bool Retired::overlaps(const Key& wanted) {
 
 void Retired::add(const Address& address) {
   const std::lock_guard lock(mutex_);
-  addresses_.push_back(address);
-  if (addresses_.size() > kAddresses) addresses_.pop_front();
+  addresses_.emplace_back(address, monotonic_ms());
 }
 
 bool Retired::has(const Address& address, size_t identity_bytes) {
+  constexpr uint64_t kYoungMs = 10'000;
   const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(addresses_, [&](const Address& old) {
-    return std::equal(old.bytes.begin(), old.bytes.begin() + identity_bytes, address.bytes.begin());
+  while (addresses_.size() > kMostAddresses ||
+         (addresses_.size() > kFewAddresses &&
+          monotonic_ms() > addresses_.front().second + kYoungMs))
+    addresses_.pop_front();
+  return std::ranges::any_of(addresses_, [&](const auto& old) {
+    return std::memcmp(old.first.bytes.data(), address.bytes.data(), identity_bytes) == 0;
   });
+}
+
+uint64_t Retired::latest_address_at_ms() {
+  const std::lock_guard lock(mutex_);
+  return addresses_.empty() ? 0 : addresses_.back().second;
 }
 
 }  // namespace weft::fabric

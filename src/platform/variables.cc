@@ -31,7 +31,6 @@ constexpr Explained kIgnored[] = {
      "RDMA_MAX_POSTED_CONTROL_BUFFERS",
      "Weft sizes its own batches and buffers"},
     {"SCHED_MAX_SMALL_RR_SIZE, RR_CTRL_MSG", "Weft chooses the rail for each message"},
-    {"USE_LOW_LATENCY_TC", "Weft has no switch for traffic classes"},
     {"ENDPOINT_PER_COMM", "endpoints follow NCCL's communicators"},
     {"EARLY_COMPLETION", "a receive completes when its data has arrived"},
     {"DISABLE_CLOSE_MESSAGE", "closing never waits for the peer"},

@@ -44,8 +44,9 @@ Buffer End::checked(void* data, size_t bytes, const memory::Handle* handle) cons
 [[gnu::cold, gnu::noinline]] Status End::abandon() noexcept {
   try {
     throw;
-  } catch (const Error&) {
-    // The comm is as it was.
+  } catch (const Error& error) {
+    if (error.status() != Status::invalid_argument && error.status() != Status::invalid_usage)
+      worker_.shut_down_for(error);
   } catch (const std::exception& error) {
     worker_.shut_down_for(error);
   }

@@ -4,6 +4,11 @@
 #include "weft/base/text.h"
 
 namespace weft::protocol {
+namespace {
+
+constexpr const char* kCannotCopy = "no NIC of this host can copy to the GPU";
+
+}  // namespace
 
 Loopback::~Loopback() {
   for (auto* list : {&in_doubt_, &unstarted_})
@@ -15,6 +20,7 @@ OwnRead& Loopback::prepare(Request& request, Buffer to, const void* from,
   OwnRead& read = reads_.take();
   read.loopback = this;
   read.request = &request;
+  read.failures = 0;
   read.to = to;
   read.from = from;
   read.from_region = &region;
@@ -28,8 +34,7 @@ void Loopback::post(OwnRead& read, RailId rail) {
   read.aim(read.to.data, read.to.bytes, read.from_region->remote_address(read.from),
            read.from_region->keys[rail]);
   read.descriptor = read.to.handle->region->descriptors[rail];
-  ++posted_[rail];
-  posted_at_ms_[rail] = worker.now_ms();
+  posted_[rail] = {posted_[rail].count + 1, 0, worker.now_ms()};
   fabric::Endpoint::submit(read, worker.rail(rail).endpoint().loopback());
 }
 
@@ -72,14 +77,14 @@ void Loopback::finish(OwnRead& read) {
     flushed_[read.rail] = std::max(flushed_[read.rail], read.covers);
     --request.pending;
   } else {
-    failed_copies_ = 0;
+    failing_since_ms_.reset();
     placed(read.rail);
     owner_.copied(request);
   }
 }
 
 void OwnRead::completed(const fabric::Completion& /*completion*/) {
-  --loopback->posted_[rail];
+  --loopback->posted_[rail].count;
   loopback->finish(*this);
 }
 
@@ -94,21 +99,21 @@ void OwnRead::failed(const fabric::Failure& failure) {
 }
 
 void OwnRead::discarded() {
-  --loopback->posted_[rail];
+  --loopback->posted_[rail].count;
   loopback->in_doubt_.push(*this);
 }
 
 // A dead NIC cannot be read through. Closing its endpoint has waited for its writes instead.
 void Loopback::rail_closed(RailId rail) {
-  constexpr uint32_t kMostFailedCopies = 64;
+  constexpr uint32_t kMostAttempts = 2 * kMaxRails;
   flushed_[rail] = placed_[rail];
   in_doubt_.drain([&](fabric::Operation& operation) {
     auto& read = static_cast<OwnRead&>(operation);
     if (read.rail != rail) return in_doubt_.push(read);
     if (read.request->direction == Direction::flush) return finish(read);
     unstarted_.push(read);
-    if (++failed_copies_ > kMostFailedCopies)
-      give_up("no NIC of this host can copy to the GPU", rail);
+    if (!failing_since_ms_) failing_since_ms_ = posted_[rail].at_ms;
+    if (++read.failures > kMostAttempts) give_up(kCannotCopy, rail);
   });
   start_copies();
 }
@@ -120,12 +125,20 @@ void Loopback::tick() {
   engine::Worker& worker = comm_.worker();
   const int64_t chosen_s = worker.settings().peer_timeout_s;
   const long timeout_s = chosen_s != 0 ? chosen_s : Settings{}.peer_timeout_s;
+  if (failing_since_ms_ && worker.now_ms() - *failing_since_ms_ >= timeout_s * uint64_t{1000})
+    return give_up(kCannotCopy, RailId(0));
   start_copies();
+  // As with a rail to a peer, silence counts only while something else is heard.
+  constexpr uint32_t kFewestAnswers = 4;
+  const uint64_t heard = comm_.peer().messages_heard();
+  const bool others_work = std::exchange(messages_heard_, heard) != heard || comm_.peer().doom();
   for (const RailId rail : RailSet::first(worker.rails())) {
-    if (posted_[rail] == 0) continue;
-    const uint64_t silence_ms = worker.now_ms() - posted_at_ms_[rail];
+    Posted& posted = posted_[rail];
+    if (posted.count == 0) continue;
+    posted.answers += others_work;
+    const uint64_t silence_ms = worker.now_ms() - posted.at_ms;
     if (worker.failover() && silence_ms >= worker.timing().rail_timeout_ms &&
-        posted_at_ms_[rail] < worker.rail(rail).cleared_before_ms()) {
+        posted.answers >= kFewestAnswers && posted.at_ms < worker.rail(rail).cleared_before_ms()) {
       worker.rail(rail).fail_locally("a read of this host's memory did not end");
     } else if (silence_ms >= timeout_s * uint64_t{1000}) {
       mark("own-read-lost");

@@ -33,8 +33,8 @@ Receiver::Receiver(engine::Peer& peer, wire::CommId id, engine::Habits habits, R
       receiving_(shared),
       number_([&] {
         if (worker_.capabilities().gpu_direct)
-          shared.reads.reserve(size_t{kMaxReceives} * (worker_.rails() + 1) +
-                               std::min<size_t>(shared.receivers * 8, 1024));
+          shared.reads.reserve(std::clamp<size_t>(8 * (shared.receivers + 1),
+                                                  kMaxReceives * (worker_.rails() + 1), 1024));
         return worker_.device().numbers().take();
       }()) {
   ++shared.receivers;

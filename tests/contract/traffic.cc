@@ -394,6 +394,8 @@ TEST_CASE("A profiler sees each buffer's transfer start and stop", "[traffic]") 
   CHECK(carries(link, from, to));
   CHECK(seen.parents.empty());
   check(net.finalize(context), "finalize");
+  check(net.init(&context, 0, driver::no_profiler), "init");  // the latest callback stays
+  check(net.finalize(context), "finalize");
 }
 
 TEST_CASE("A profiler that declines is seldom asked, and gets events once it wants them",

@@ -24,9 +24,7 @@ Environment eight_devices(Environment more) {
 
 Cluster::Cluster(int size) : Cluster(count_up(size)) {}
 
-Cluster::Cluster(const std::vector<int>& devices) : Job(devices) {
-  advance_clock(600'000);  // so that no NIC is remembered for what it did in an earlier job
-}
+Cluster::Cluster(const std::vector<int>& devices) : Job(devices) {}
 
 Flow& Cluster::connect(int from, int to, size_t bytes) {
   return add(from, to, {{bytes}}, {.seed = flows().size() + 1});

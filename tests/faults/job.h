@@ -52,6 +52,7 @@ class Job {
       ranks_.push_back(std::make_unique<Rank>(size(), device));
       devices_.push_back(ranks_.back()->site().device);
     }
+    advance_clock(600'000);  // so that no NIC is remembered for what it did in an earlier job
   }
   ~Job() {
     flows_.clear();

@@ -53,7 +53,8 @@ TEST_CASE("An error that the NIC reports is mended with no wait", "[silence][sim
 }
 
 // A tick passes for each bulk message that arrives, so a probe waits 3 s behind the others. The
-// rails run on the real clock, and a busy machine can only make that wait shorter.
+// rails run on the real clock, and a busy machine can only make that wait shorter. No tick is
+// shorter than one stripe: a rail that ends no write for the whole timeout is a silent one.
 TEST_CASE("A saturated rail is not taken for a silent one", "[silence][sim][failover]") {
   isolated(eight_devices({kHalfSecond}), [] {
     for (const char* speeds : {"0.05", "0,0.05,0"}) {
@@ -67,7 +68,7 @@ TEST_CASE("A saturated rail is not taken for a silent one", "[silence][sim][fail
       waiting.stream.receiver.add_rounds(1);
       for (uint64_t arrived = 0; arrived < 100; ++arrived) {
         if (finished(small)) add_round(small);
-        job.spin(10);
+        poll_for(2, [&] { job.spin(2); });
         until("a message", [&] {
           job.step();
           check(bulk.stream.receiver.status(), "a receive");

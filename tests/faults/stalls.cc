@@ -35,7 +35,7 @@ void pin_to_one_core() {
 
 }  // namespace
 
-TEST_CASE("A flush that the NIC loses ends in an error", "[stalls][sim][gpu]") {
+TEST_CASE("A flush that the NIC loses ends in an error", "[stalls][sim][gpu][plain]") {
   enum Peer { answers, has_closed };
   for (const Peer peer : {answers, has_closed}) {
     for (const size_t bytes : {size_t{100}, kMiB}) {
@@ -54,6 +54,23 @@ TEST_CASE("A flush that the NIC loses ends in an error", "[stalls][sim][gpu]") {
       CHECK_FALSE(warnings().empty());
       CHECK(job.memory_stays_untouched());
     }
+  }
+}
+
+TEST_CASE("With every loopback silent, a fence ends a flush, and a copy fails in time",
+          "[stalls][sim][gpu][failover]") {
+  for (const bool is_copied : {false, true}) {
+    CAPTURE(is_copied);
+    Job job(2);
+    Flow& flow = job.add(0, 1, {{is_copied ? 100 : kMiB}}, {});
+    job.settle();
+    silence_loopback();
+    send_another(flow);
+    driver::clear_log();
+    CHECK(job.settle() <= (is_copied ? timeout_bound_s() : kPromptS));
+    CHECK(flow.stream.receiver.failed() == is_copied);
+    CHECK_FALSE(warnings().empty());
+    CHECK(job.memory_stays_untouched());
   }
 }
 

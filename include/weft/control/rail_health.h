@@ -40,7 +40,7 @@ class RailHealth {
   struct Sight {
     uint64_t now_ms;
     uint64_t waiting_since_ms;  // the session's longest wait, or `now_ms`
-    uint64_t messages = 0;      // from the peer so far, on any rail
+    uint64_t answered_ms = 0;   // when we sent the latest ping that the peer answered by any way
     bool has_rail = true;       // some rail is up
     bool data_moved = false;    // on this one
     bool writes_ended = false;  // some of ours, well or badly
@@ -92,7 +92,7 @@ class RailHealth {
   bool express_stuck_ = false;
   bool owes_first_ping_ = false;
   std::optional<wire::Probe::Subject> unanswered_;  // the peer's latest ping
-  std::optional<uint64_t> messages_at_ping_;        // ours, if it is unanswered
+  std::optional<uint64_t> answered_at_ping_;        // ours, if it is unanswered
   uint32_t missed_rounds_ = 0;
   uint32_t idle_ticks_ = 0;  // of draining
   uint64_t heard_at_ms_ = 0;

@@ -17,9 +17,9 @@ struct Timing {
         peer_timeout_ms(settings.peer_timeout_s * 1000),
         rail_timeout_ms(settings.rail_timeout_s * 1000) {
     if (peer_timeout_ms != 0) round_ms = std::min(round_ms, peer_timeout_ms / 4);
-    // One round passes before the first probe, and one before that is judged.
     if (failover) round_ms = std::min(round_ms, std::max(kTickMs, rail_timeout_ms / 6));
-    rounds_to_lose_rail = std::max<uint64_t>(rail_timeout_ms / round_ms, 6) - 2;
+    // One round passes before the first probe.
+    rounds_to_lose_rail = std::max<uint64_t>(rail_timeout_ms / round_ms, 6) - 1;
   }
 
   // For writes that must end before an endpoint closes, or because one has.

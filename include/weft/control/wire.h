@@ -168,7 +168,7 @@ struct Bye {
 struct Probe {
   static constexpr Kind kKind = Kind::probe;
   // The last says that the worker which was called has gone, and another has its address.
-  enum Role : uint32_t { ping, pong, stranger };
+  enum Role : uint16_t { ping, pong, stranger };
   static constexpr RailId kNoRail{kMaxRails};
 
   // What it tests: the data endpoints of a rail, or only the peer.
@@ -177,10 +177,12 @@ struct Probe {
     Epoch from{}, to{};  // of the ping
   };
 
-  uint32_t role;
-  Subject subject;
-  WorkerId to;
-  fabric::Address reply_to;
+  uint16_t role;
+  uint16_t is_stranded = 0;  // the pinger has no rail, so one that sits out must answer too
+  Subject subject{};
+  uint64_t pinged_at_ms = 0;  // by the pinger's clock, if it tests only the peer
+  WorkerId to{};
+  fabric::Address reply_to{};
 };
 
 struct Message {

@@ -55,11 +55,10 @@ class Courier {
   bool has_room_for_message(size_t comms) const;  // one that follows the data
   bool has_posted_everything() const;
 
-  void ping(PortId port, const wire::Probe::Subject& subject);
+  void ping(PortId port, const wire::Probe::Subject& subject, bool is_stranded);
   void ping_carriers();
-  void answer(PortId port, wire::Probe::Role role, const wire::Probe::Subject& subject = {},
-              uint64_t flags = 0);
-  RailId working_carrier(RailId preferred) const;
+  void answer(PortId port, wire::Probe probe, uint64_t flags = 0);  // if there is room
+  void answer_by_carrier(const wire::Probe::Subject& subject);
   bool lacks_room(PortId port) const;  // our own queue keeps a message back
 
   template <class Deliver>
@@ -91,6 +90,7 @@ class Courier {
   Way& way(PortId port) { return ways_[2 * port.rail + (port.role == Role::control)]; }
   const Way& way(PortId port) const { return ways_[2 * port.rail + (port.role == Role::control)]; }
   void acknowledge(const wire::Message& message, PortId port, uint64_t now_ms);
+  RailId working_carrier(RailId preferred) const;
   void pump();
   void transmit(const wire::Message& message, PortId port, uint64_t flags = 0);
 

@@ -46,10 +46,11 @@ class Links : public Listed<> {  // among those that wait for writes to end
   bool is_worth_waiting_for(RailId rail) const;
   void rail_closed(RailId rail);
   void rail_opened(RailId rail);
+  void fence_busy_rails();
 
   void advance();
   bool count();  // adds to the worker's counters; true if data has moved
-  void tick(uint64_t waiting_since_ms, uint64_t messages_heard);
+  void tick(uint64_t waiting_since_ms, uint64_t answered_ms);
 
   RailSet all() const { return all_; }
   RailSet in_trouble() const;
@@ -79,6 +80,7 @@ class Links : public Listed<> {  // among those that wait for writes to end
   void note_failure(RailId rail, bool backs_off);
   void connect(RailId rail);
   void disconnect(RailId rail, bool may_remove_addresses);
+  bool is_stranded() const;
   void choose_usable(RailSet held);
   control::Backoff::Suspect suspect() const;
 
@@ -90,6 +92,7 @@ class Links : public Listed<> {  // among those that wait for writes to end
   RailSet primaries_;
   std::array<std::optional<State>, kMaxRails> states_;
   uint64_t usable_at_ms_ = 0;  // when some rail last was
+  uint64_t peer_stranded_until_ms_ = 0;
   bool has_worked_ = false;
 };
 

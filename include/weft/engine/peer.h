@@ -67,6 +67,7 @@ class Peer : public Listed<> {  // among those that may be over
   bool may_speak() const { return handshake_.may_speak(); }
   bool is_over() const { return handshake_.phase() == control::Handshake::Phase::over; }
   const SharedFault& doom() const { return doom_; }
+  uint64_t messages_heard() const { return liveness_.messages(); }
   wire::WorkerId worker_id() const { return worker_id_; }
   const std::string& host() const { return host_; }
   uint32_t pid() const { return pid_; }
@@ -100,6 +101,7 @@ class Peer : public Listed<> {  // among those that may be over
   uint32_t pid_ = 0;
   wire::ListenerId first_listener_{};
   bool has_sent_hello_ = false;
+  uint64_t answered_ms_ = 0;  // when we sent the latest ping that it has answered
 
   SharedFault doom_;  // it is lost; comms fail once what is in flight has had time to land
   uint64_t doomed_at_ms_ = 0;

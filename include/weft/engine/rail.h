@@ -48,6 +48,7 @@ class Rail {
  private:
   void close();
   void reopen();
+  void watch_queue(uint64_t now_ms);
 
   Worker& worker_;
   const RailId id_;
@@ -61,6 +62,8 @@ class Rail {
   uint64_t ended_writes_ = 0;  // since the last tick
   uint64_t writes_ahead_ = 0;  // of what was posted at the next time
   uint64_t marked_at_ms_ = 0;
+  uint64_t passed_mark_ms_ = 0;
+  uint64_t moved_at_ms_ = 0;
   uint64_t cleared_before_ms_ = 0;
 };
 

@@ -43,8 +43,8 @@ class Worker {
   // The least that keeps everything moving, for a caller that awaits no completion.
   void glance() noexcept {
     guarded([this] {
-      if (fabric::Endpoint* endpoint = polled_[until_chores_ & (kMaxRails - 1) & glance_mask_])
-        endpoint->poll();
+      if (!polled_[++glanced_]) glanced_ = 0;
+      if (fabric::Endpoint* endpoint = polled_[glanced_]) endpoint->poll();
       if (--until_chores_ < 0) [[unlikely]]
         do_chores();
     });
@@ -64,6 +64,7 @@ class Worker {
   void begin_recovery();                                      // all chores, at every poll
   void await_writes(Links& links) { draining_.push(links); }  // calls their advance() meanwhile
   void list_endpoints();                                      // after some have opened or closed
+  void use_spare();  // which until then is polled only now and then
 
   // Closes the endpoints, so that nothing touches any buffer again, and fails every comm.
   void shut_down(const SharedFault& fault) noexcept;
@@ -125,7 +126,7 @@ class Worker {
   uint32_t polls_ = 0;
   int32_t until_chores_ = 0;
   RailSet express_in_use_;
-  uint32_t glance_mask_ = 0;
+  uint32_t glanced_ = 0;
   uint64_t now_ms_ = 0;
   List<Comm, Deferred> deferred_;
   std::array<fabric::Endpoint*, kMaxRails + 1> polled_{};  // the open data endpoints, then nulls
@@ -152,6 +153,7 @@ class Worker {
   SharedFault fault_;
   std::atomic<bool> shut_down_{false};
   bool started_ = false;
+  bool uses_spare_ = false;
   uint64_t clock_at_tick_ms_;
   std::atomic<uint64_t> clock_at_look_ms_;
 };

@@ -19,7 +19,9 @@ class Retired {
     uintptr_t begin, end;
     auto operator<=>(const Key&) const = default;
   };
-  static constexpr size_t kKeys = 4096, kAddresses = 16;
+  static constexpr size_t kKeys = 4096;
+  // The last few addresses are kept for good, and more while they are young.
+  static constexpr size_t kFewAddresses = 16, kMostAddresses = 128;
 
   static Retired& of(const std::string& nic);
 
@@ -27,12 +29,13 @@ class Retired {
   bool overlaps(const Key& wanted);
   void add(const Address& address);
   bool has(const Address& address, size_t identity_bytes);
+  uint64_t latest_address_at_ms();  // 0 if there is none
 
  private:
   std::mutex mutex_;
   std::set<Key> keys_;
   std::deque<std::set<Key>::iterator> keys_by_age_;
-  std::deque<Address> addresses_;
+  std::deque<std::pair<Address, uint64_t>> addresses_;  // and when each was added
 };
 
 }  // namespace weft::fabric

@@ -23,7 +23,7 @@ class End : public engine::Comm {
     --request.holds;
     --open_;
   }
-  // For the exception being handled. An Error is a bad argument, found before anything changed.
+  // For the exception being handled. A bad argument is found before anything has changed.
   // Anything else may have left a request half made.
   Status abandon() noexcept;
 

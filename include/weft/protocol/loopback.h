@@ -18,6 +18,7 @@ struct OwnRead final : fabric::Read {
   Loopback* loopback = nullptr;
   Request* request = nullptr;
   RailId rail{};
+  uint32_t failures = 0;
   uint64_t covers = 0;  // a flush: the count of what was placed before it
   Buffer to{};
   const void* from = nullptr;
@@ -66,11 +67,16 @@ class Loopback {
   Pool<OwnRead>& reads_;
   uint32_t open_ = 0;
   uint32_t turn_ = 0;
-  uint32_t failed_copies_ = 0;  // in a row
-  std::array<uint32_t, kMaxRails> posted_{};
-  std::array<uint64_t, kMaxRails> posted_at_ms_{};  // the latest
-  List<fabric::Operation> in_doubt_;                // until their rail has closed
-  List<fabric::Operation> unstarted_;               // copies that wait for a rail
+  std::optional<uint64_t> failing_since_ms_;  // every copy has
+  uint64_t messages_heard_ = 0;
+  struct Posted {
+    uint32_t count = 0;
+    uint32_t answers = 0;  // ticks since the latest in which the peer was heard
+    uint64_t at_ms = 0;
+  };
+  std::array<Posted, kMaxRails> posted_;
+  List<fabric::Operation> in_doubt_;   // until their rail has closed
+  List<fabric::Operation> unstarted_;  // copies that wait for a rail
 };
 
 }  // namespace weft::protocol

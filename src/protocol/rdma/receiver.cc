@@ -105,7 +105,7 @@ inline void Receiver::post_or_hold(bool sender_is_starved) {
     worker_.defer(*this);
 }
 
-// The plain path: one buffer, with the comm's first tag.
+// The plain path: one buffer, with the comm's first tag. The first grant after a poll goes at once.
 Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle* handle,
                          void** request) noexcept {
   if (!worker_.lock.try_lock()) return wait_then_receive(data, bytes, tag, handle, request);
@@ -117,7 +117,8 @@ Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle
     return receive_generally(data, bytes, tag, handle, request);
 
   allowance_.take(1);
-  const bool is_alone = unfilled_ == 0 && !grants_.has_staged();
+  const bool is_alone = std::exchange(granted_at_poll_, worker_.polls()) != worker_.polls() &&
+                        !grants_.has_staged() && !holds_grants_;
   Receive& receive =
       open(*following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle}, kFirstTag);
   *request = static_cast<Request*>(&receive);
@@ -323,7 +324,7 @@ void Receiver::on_tick() {
 
 // Once the sender has closed, a receive that has its data waits only for its grant's write to end.
 bool Receiver::is_mending() const {
-  return protocol::Receiver::is_mending() || (peer_closed_ && !peer_.doom() && unfilled_ == 0);
+  return protocol::Receiver::is_mending() || (peer_closed_ && unfilled_ == 0);
 }
 
 void Receiver::describe(const Request* request, engine::Wait& wait) const {

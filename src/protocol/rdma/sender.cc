@@ -13,7 +13,7 @@ Sender::Sender(Shared& shared, engine::Peer& peer, wire::CommId id, engine::Habi
     : protocol::Sender(peer, id, habits, shared.sends),
       shared_(shared),
       ledger_(worker_.failover() ? std::make_unique<Ledger>(shared, *this) : nullptr),
-      largest_light_(shared.balance.largest_light(worker_.rails())),
+      largest_light_(shared.balance.largest_light(worker_.rails() - worker_.spares())),
       mailbox_(shared.mailboxes) {
   ++shared_.senders;
 }

@@ -58,7 +58,7 @@ Shared::Shared(engine::Worker& owner)
 // Enough for what NCCL keeps outstanding, so that its traffic never grows a pool or registers.
 std::unique_ptr<engine::Comm> Shared::make_caller(engine::Peer& peer, wire::CommId id,
                                                   engine::Habits habits) {
-  pieces.reserve((kMaxSends + std::min<size_t>(8 * senders, 512)) * worker.rails());
+  pieces.reserve(std::clamp<size_t>(8 * (senders + 1), kMaxSends, 768) * worker.rails());
   return std::make_unique<Sender>(*this, peer, id, habits);
 }
 

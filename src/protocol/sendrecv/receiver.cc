@@ -45,7 +45,7 @@ void Receiver::refresh() {
 // The sender needs no news of a receive if it may send that message early anyway.
 inline bool Receiver::must_announce(uint32_t bytes) const {
   return !wire::precedes(posted_, announce_at_) ||
-         (bytes > offer_.early.bytes && expects_long(posted_, last_long_));
+         (bytes > offer_.early.bytes && expects_long(posted_ - 1, last_long_));
 }
 
 // The plain path: the comm's one tag, and room at the provider.

@@ -53,6 +53,7 @@ class Receiver final : public protocol::Receiver {
   Shared& shared_;
   uint32_t unfilled_ = 0;  // buffers
   uint32_t slot_count_ = 0;
+  uint32_t granted_at_poll_ = 0;
   const bool holds_grants_;  // where each post is a system call
   GrantWriter grants_;
   TagCounts tags_;

@@ -48,7 +48,7 @@ class Sender final : public protocol::Sender {
   void on_message(const wire::Message& message) override;
   void on_leave(SlotId slot);
   void on_bye(uint32_t last_word) override;
-  bool is_mending() const override { return has_all_arrived_ && !peer_.doom() && watches_ == 0; }
+  bool is_mending() const override { return has_all_arrived_ && watches_ == 0; }
   void describe(const Request* request, engine::Wait& wait) const override;
 
   Shared& shared_;
