@@ -9,6 +9,8 @@
 namespace weft::engine {
 namespace {
 
+using fabric::Lane;
+
 constexpr int32_t kPollsPerLook = 64;      // at the clock, and at control-only endpoints
 constexpr uint64_t kIdleMs = 50;           // without a look, before the housekeeper steps in
 constexpr uint64_t kLongestTickMs = 1000;  // a longer gap means that we were paused, not the peer
@@ -53,7 +55,7 @@ void Worker::list_endpoints() {
   polled_ = {};
   for (const RailId id : RailSet::first(rails())) {
     if (!rail(id).has_endpoints())
-      express_in_use_.set(id, false);
+      awaited_express_.set(id, false);
     else if (id < rails() - spares() || uses_spare_)
       polled_[count++] = &rail(id).endpoint();
   }
@@ -91,7 +93,7 @@ void Worker::shut_down(const SharedFault& fault) noexcept {
   if (shut_down_.exchange(true)) return;
   fault_ = fault;
   polled_ = {};
-  express_in_use_ = {};
+  awaited_express_ = {};
   peers_->for_each([](Peer& peer) { peer.fall_silent(); });
   for_each_port([](Port& port) { port.endpoint().prepare_to_close(); });  // with its regions open
   if (!capabilities().regions_bind_to_endpoint)
@@ -132,10 +134,10 @@ void Worker::ask_to_shut_down(SharedFault fault) {
 }
 
 void Worker::poll_express() {
-  for (const RailId id : express_in_use_) {
+  for (const RailId id : awaited_express_) {
     fabric::Endpoint& endpoint = rail(id).endpoint(Role::express);
-    endpoint.poll();
-    if (endpoint.is_idle()) express_in_use_.set(id, false);
+    if (!endpoint.is_idle()) endpoint.poll();
+    if (endpoint.is_idle()) awaited_express_.set(id, false);
   }
 }
 
@@ -171,7 +173,9 @@ void Worker::visit() noexcept {
 [[gnu::noinline]] void Worker::do_chores() {
   until_chores_ = kPollsPerLook - 1;
   if (is_shut_down()) return;
-  if (!express_in_use_.empty()) poll_express();
+  for (auto& rail : rails_)
+    if (rail && rail->port(Role::express) && rail->endpoint(Role::express).posted(Lane::data_out))
+      rail->endpoint(Role::express).poll();
   if (failover() && poll(Role::control)) until_chores_ = 0;
   if (spares() != 0 && !uses_spare_) poll(Role::data);
   if (chores_ & kRetry) {

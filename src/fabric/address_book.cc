@@ -18,13 +18,24 @@ fi_addr_t AddressBook::acquire(const Address& address) {
     known = by_address_.emplace(address, entries_.begin()).first;
   }
   ++known->second->paths;
+  released_.erase(known->second->number);
   return known->second->number;
 }
 
-void AddressBook::release(fi_addr_t number, bool may_remove) {
+void AddressBook::release(fi_addr_t number, bool may_remove, bool is_busy) {
   const auto known = by_number_.find(number);
-  if (known == by_number_.end() || --known->second->paths != 0) return;
-  if (may_remove && !domain_.defects().removes_wrong_address) remove(known->second);
+  if (known == by_number_.end()) return;
+  Entry& entry = *known->second;
+  entry.may_be_busy |= is_busy;
+  if (--entry.paths != 0 || !may_remove || domain_.defects().removes_wrong_address) return;
+  if (entry.may_be_busy)
+    released_.insert(number);
+  else
+    remove(known->second);
+}
+
+void AddressBook::remove_released() {
+  while (!released_.empty()) remove(by_number_.at(*released_.begin()));
 }
 
 // Of several entries for one queue pair, the provider removes the newest correctly.
@@ -36,6 +47,7 @@ void AddressBook::remove_all() {
 void AddressBook::remove(Entries::iterator entry) {
   by_address_.erase(entry->address);
   by_number_.erase(entry->number);
+  released_.erase(entry->number);
   fi_av_remove(vector_, &entry->number, 1, 0);
   entries_.erase(entry);
 }

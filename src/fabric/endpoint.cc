@@ -134,7 +134,7 @@ void Endpoint::connect(Path& path, const Address& destination, Lane lane) {
 void Endpoint::disconnect(Path& path, bool may_remove_address) {
   cancel_waiting(path);
   const fi_addr_t address = std::exchange(path.address, FI_ADDR_UNSPEC);
-  if (destinations_) destinations_->release(address, may_remove_address && !path.outstanding());
+  if (destinations_) destinations_->release(address, may_remove_address, path.outstanding() != 0);
 }
 
 // The operation has room in its lane, and is not posted. `result` is the provider's, if it was
@@ -265,6 +265,7 @@ bool Endpoint::handle_unusual(Completion* batch, ssize_t count) {
 }
 
 void Endpoint::tick(uint64_t now_ms) {
+  if (destinations_ && posted(Lane::control_out) == 0) destinations_->remove_released();
   if (software_)
     blocked_.for_each([&](Path& path) {
       if (software_->is_dead(path, now_ms)) cancel_waiting(path);

@@ -52,7 +52,7 @@ void look_for_library() {
 }
 
 // With no profiler loaded, NCCL leaves the event unwritten.
-void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+void offer_events(protocol::End& comm, protocol::Request* first, void* const* parents,
                   const size_t* sizes) {
   const Profiler callback = current;
   bool is_wanted = has_library;
@@ -71,9 +71,8 @@ void start_events(protocol::End& comm, protocol::Request* first, void* const* pa
       is_wanted = true;
     }
   }
-  comm.calls_until_profiled = is_wanted ? 0 : comm.profiler_pause;
-  if (first)
-    comm.profiler_pause = is_wanted ? 0 : std::min(2 * comm.profiler_pause + 1, kLongestPause);
+  comm.calls_until_profiled = comm.profiler_pause =
+      is_wanted ? 0 : std::min(16 * comm.profiler_pause + 15, kLongestPause);
 }
 
 void stop_event(protocol::Request& request) {

@@ -87,7 +87,7 @@ Result hand_back(Request& request, int* done, int* sizes) {
 
 [[gnu::noinline]] Result poll_then_test(Request& request, int* done, int* sizes) noexcept {
   End& comm = *request.comm;
-  comm.poll();
+  comm.poll_in_place();
   if (request.pending == 0)
     return request.has_extras ? test_with_extras(request, true, done, sizes)
                               : hand_back(request, done, sizes);

@@ -43,6 +43,12 @@ struct NullState {
   uint64_t removals_seen = 0;
   size_t waiting = 0;  // in all backlogs
   Queue<Post> receives;
+
+  // A NIC places a plain write with no poll, so an endpoint that takes nothing else may never be
+  // polled. The one that was opened before it in its domain does that for it.
+  Endpoint* previous = nullptr;
+  Endpoint* next = nullptr;
+  std::atomic<bool> has_receives = false;
 };
 
 namespace {
@@ -146,6 +152,14 @@ bool take_record(Endpoint& endpoint, NullRecord& record) {
   return true;
 }
 
+void place_plain_writes(Endpoint& endpoint) {
+  const NullLock lock(*endpoint.tx_cq);
+  endpoint.null->inbox.drain([&](std::byte* bytes) {
+    auto& record = *reinterpret_cast<NullRecord*>(bytes);
+    return (record.flags & ~NullRecord::last) == NullRecord::write && take_record(endpoint, record);
+  });
+}
+
 NullLink* known_link(const Endpoint& endpoint, fi_addr_t peer) {
   const NullState& state = *endpoint.null;
   const bool current = state.removals_seen == endpoint.av->removals.load(std::memory_order_relaxed);
@@ -211,6 +225,7 @@ ssize_t post_on_link(Endpoint& endpoint, NullLink& link, const Post& post) {
     const NullLock lock(*endpoint.tx_cq);
     if (post.flags & FI_RECV) {
       endpoint.null->receives.push(post);
+      endpoint.null->has_receives.store(true, std::memory_order_relaxed);
       return 0;
     }
     if (NullLink* link = known_link(endpoint, post.peer))
@@ -247,12 +262,28 @@ void name_null_region(Region& region) {
 }
 
 void open_null(Endpoint& endpoint, uint64_t serial) {
-  const NullLock lock(*endpoint.tx_cq);
-  endpoint.null = new NullState(serial);
-  endpoint.side.address = endpoint.null->inbox.address();
+  {
+    const NullLock lock(*endpoint.tx_cq);
+    endpoint.null = new NullState(serial);
+    endpoint.side.address = endpoint.null->inbox.address();
+  }
+  Endpoint* const previous = std::exchange(endpoint.domain->newest_null, &endpoint);
+  if (!previous || previous->tx_cq == endpoint.tx_cq) return;
+  const NullLock lock(*previous->tx_cq);
+  previous->null->next = &endpoint;
+  endpoint.null->previous = previous;
 }
 
-void close_null(Endpoint& endpoint) { delete endpoint.null; }
+void close_null(Endpoint& endpoint) {
+  if (!endpoint.null) return;
+  if (endpoint.domain->newest_null == &endpoint) endpoint.domain->newest_null = nullptr;
+  if (Endpoint* next = endpoint.null->next) next->null->previous = nullptr;
+  if (Endpoint* previous = endpoint.null->previous) {
+    const NullLock lock(*previous->tx_cq);
+    previous->null->next = nullptr;
+  }
+  delete endpoint.null;
+}
 
 [[gnu::flatten]] ssize_t read_null(fid_cq* handle, void* entries, size_t count,
                                    fi_addr_t* sources) {
@@ -265,6 +296,9 @@ void close_null(Endpoint& endpoint) { delete endpoint.null; }
     endpoint->null->inbox.drain([&](std::byte* record) {
       return take_record(*endpoint, *reinterpret_cast<NullRecord*>(record));
     });
+    Endpoint* const next = endpoint->null->next;
+    if (next && !next->null->has_receives.load(std::memory_order_relaxed))
+      place_plain_writes(*next);
   }
   // The usual format has a loop of its own, without the bookkeeping of the strict profiles.
   if (cq.entry_bytes != sizeof(fi_cq_data_entry))

@@ -79,6 +79,7 @@ struct Domain : fid_domain {
   size_t endpoints = 0;                               // enabled
   std::unordered_map<uint64_t, Region*> chosen_keys;  // without FI_MR_PROV_KEY
   std::unordered_set<void*> busy_contexts;            // under FI_CONTEXT2
+  Endpoint* newest_null = nullptr;
 };
 
 struct Region : fid_mr {

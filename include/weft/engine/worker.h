@@ -29,32 +29,39 @@ class Worker {
 
   // Progress.
 
-  void progress() noexcept {
-    guarded([this] {
-      if (!deferred_.empty()) catch_up();
-      if (!express_in_use_.empty()) poll_express();
+  [[gnu::always_inline]] void progress() noexcept {
+    try {
+      if (!deferred_.empty()) [[unlikely]]
+        catch_up();
       for (fabric::Endpoint* const* endpoint = polled_.data(); *endpoint; ++endpoint)
         (*endpoint)->poll();
       ++polls_;
+      if (!awaited_express_.empty()) [[unlikely]]
+        poll_express();
       if (--until_chores_ < 0) [[unlikely]]
         do_chores();
-    });
+    } catch (const std::exception& error) {
+      shut_down_for(error);
+    }
   }
   // The least that keeps everything moving, for a caller that awaits no completion.
-  void glance() noexcept {
-    guarded([this] {
-      if (!polled_[++glanced_]) glanced_ = 0;
-      if (fabric::Endpoint* endpoint = polled_[glanced_]) endpoint->poll();
+  [[gnu::always_inline]] void glance() noexcept {
+    try {
+      if (!*++glanced_) glanced_ = polled_.data();
+      if (*glanced_) (*glanced_)->poll();
       if (--until_chores_ < 0) [[unlikely]]
         do_chores();
-    });
+    } catch (const std::exception& error) {
+      shut_down_for(error);
+    }
   }
   void progress_everything() noexcept;  // also what progress() does only now and then
   void visit() noexcept;                // by the housekeeper, without the lock
   uint32_t polls() const { return polls_; }
 
   void defer(Comm& comm) { deferred_.push(comm); }  // calls its catch_up() before the next poll
-  void watch_express(RailSet rails) { express_in_use_ |= rails; }  // until its writes have ended
+  // Polls these until their writes have ended. Otherwise that is one of the chores.
+  void await_express(RailSet rails) { awaited_express_ |= rails; }
 
   enum Chore : uint8_t { kShutDown = 1, kRetry = 2, kCollect = 4 };
   void ask_for(Chore chore) {
@@ -125,11 +132,11 @@ class Worker {
   // What every poll touches.
   uint32_t polls_ = 0;
   int32_t until_chores_ = 0;
-  RailSet express_in_use_;
-  uint32_t glanced_ = 0;
+  RailSet awaited_express_;
   uint64_t now_ms_ = 0;
   List<Comm, Deferred> deferred_;
   std::array<fabric::Endpoint*, kMaxRails + 1> polled_{};  // the open data endpoints, then nulls
+  fabric::Endpoint* const* glanced_ = polled_.data();
 
   Device& device_;
   const std::shared_ptr<Domains> domains_;

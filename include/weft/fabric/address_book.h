@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "weft/fabric/domain.h"
 #include "weft/fabric/forks.h"
@@ -16,7 +17,9 @@ class AddressBook {
 
   fi_addr_t acquire(const Address& address);
   // The entry goes with its last path, if that is allowed and the provider can do it.
-  void release(fi_addr_t number, bool may_remove);
+  // If any of them `is_busy` with an operation, it waits for remove_released().
+  void release(fi_addr_t number, bool may_remove, bool is_busy);
+  void remove_released();
   void remove_all();
 
  private:
@@ -24,6 +27,7 @@ class AddressBook {
     Address address;
     fi_addr_t number = FI_ADDR_NOTAVAIL;
     uint32_t paths = 0;
+    bool may_be_busy = false;
     std::optional<KeptFromChildren> sockets;
   };
   using Entries = std::list<Entry>;
@@ -35,6 +39,7 @@ class AddressBook {
   Entries entries_;  // newest first
   std::map<Address, Entries::iterator> by_address_;
   std::map<fi_addr_t, Entries::iterator> by_number_;
+  std::set<fi_addr_t> released_;
 };
 
 }  // namespace weft::fabric

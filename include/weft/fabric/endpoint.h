@@ -62,7 +62,7 @@ class Endpoint {
   bool is_open() const { return raw() != nullptr; }
 
   void connect(Path& path, const Address& destination, Lane lane);
-  // What was posted goes on. The address is removed with its last path, if that is allowed.
+  // Only control messages may still be posted on it. The address is removed with its last path, if that is allowed.
   void disconnect(Path& path, bool may_remove_address);
   Path& loopback() { return loopback_; }
   Path& receives(Lane lane) { return lane == Lane::data_in ? data_in_ : control_in_; }
@@ -84,7 +84,7 @@ class Endpoint {
   void cancel(const Operation& receive) const { fi_cancel(&raw()->fid, receive.name); }
 
   // Returns whether anything happened.
-  bool poll() {
+  [[gnu::always_inline]] bool poll() {
     Completion batch[kBatch];
     const ssize_t count = fi_cq_read(parts_.completions.get(), batch, kBatch);
     if (count == -FI_EAGAIN) [[likely]]
@@ -123,7 +123,7 @@ class Endpoint {
     end(operation);
     operation.completed(completion);
   }
-  void handle(const Completion* completion, const Completion* last) {
+  [[gnu::always_inline]] void handle(const Completion* completion, const Completion* last) {
     do {
       if (completion->flags & FI_REMOTE_WRITE)
         arrivals_->write_arrived(*completion, rail_);

@@ -60,8 +60,8 @@ class PageIndex {
 struct Handle : Listed<> {  // among those of its comm
   bool holds(const void* data, size_t size) const {
     const auto address = reinterpret_cast<uintptr_t>(data);
-    uintptr_t room = 0;
-    return address >= begin && !__builtin_sub_overflow(end, address, &room) && size <= room;
+    uintptr_t limit = 0;
+    return address >= begin && !__builtin_add_overflow(address, size, &limit) && limit <= end;
   }
 
   uintptr_t begin = 0;  // of its pages

@@ -13,8 +13,15 @@ void look_for_library();  // NCCL loads it after init, and before any comm
 
 // Only the calling thread touches a request's events, so these need no lock. There is a parent and
 // a size for each buffer.
-void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+void offer_events(protocol::End& comm, protocol::Request* first, void* const* parents,
                   const size_t* sizes);
+inline void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+                         const size_t* sizes) {
+  if (first)
+    offer_events(comm, first, parents, sizes);
+  else
+    comm.calls_until_profiled = comm.profiler_pause;
+}
 void stop_event(protocol::Request& request);
 
 }  // namespace weft::nccl::profiler

@@ -14,11 +14,14 @@ namespace weft::protocol {
 class End : public engine::Comm {
  public:
   // Polls, unless another comm has since this one last did: a sweep over many shares one poll.
-  void poll() {
-    if (polls_seen_ == worker_.polls()) worker_.progress();
-    polls_seen_ = worker_.polls();
-    if (watches_ != 0) read_memory();
+  [[gnu::always_inline]] void poll_in_place() {
+    engine::Worker& worker = worker_;
+    if (polls_seen_ == worker.polls()) worker.progress();
+    polls_seen_ = worker.polls();
+    if (watches_ != 0) [[unlikely]]
+      read_memory();
   }
+  void poll();
   void release(Request& request) {
     --request.holds;
     --open_;
@@ -41,8 +44,7 @@ class End : public engine::Comm {
       Direction direction, uint32_t most_held);
 
   bool is_plain(const void* data, size_t bytes, const memory::Handle* handle) const {
-    return bytes - 1 < largest_plain_ && handle &&
-           handle->owner == static_cast<const Comm*>(this) && handle->holds(data, bytes);
+    return bytes - 1 < largest_plain_ && is_ours(data, bytes, handle);
   }
   void allow_plain_calls(bool allowed) {
     largest_plain_ = allowed && !fault_ && established_ ? max_message_bytes_ : 0;
@@ -51,7 +53,11 @@ class End : public engine::Comm {
     worker_.lock.unlock();
     return Status::ok;
   }
-  Buffer checked(void* data, size_t bytes, const memory::Handle* handle) const;
+  Buffer checked(void* data, size_t bytes, const memory::Handle* handle) const {
+    if (bytes == 0 || !is_ours(data, bytes, handle)) [[unlikely]]
+      return checked_closely(data, bytes, handle);
+    return {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle};
+  }
 
   template <class T>
   T& begin_request(RequestRing& ring, Request& following, const memory::Handle* handle,
@@ -103,6 +109,10 @@ class End : public engine::Comm {
   const Buffer empty_buffer_;
 
  private:
+  bool is_ours(const void* data, size_t bytes, const memory::Handle* handle) const {
+    return handle && handle->owner == static_cast<const Comm*>(this) && handle->holds(data, bytes);
+  }
+  Buffer checked_closely(void* data, size_t bytes, const memory::Handle* handle) const;
   template <class Visit>
   void for_each_unfinished(Visit visit) const;
 

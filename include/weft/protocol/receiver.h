@@ -56,11 +56,10 @@ class Receiver : public End, protected Loopback::Owner {
                            void** request) noexcept;
   virtual Request* try_receive(std::span<const Buffer> buffers, const int* tags) = 0;
 
-  // Fails the comm if that is too little for a user's buffer.
-  void check_filled(const Request& request, uint32_t bytes, uint32_t room) {
-    if (bytes < room && request.handle->role == memory::Handle::Role::users) [[unlikely]]
-      too_short(bytes, room);
+  static bool is_short(const Request& request, uint32_t bytes, uint32_t room) {
+    return bytes < room && request.handle->role == memory::Handle::Role::users;
   }
+  void too_short(uint32_t bytes, uint32_t room);  // fails the comm
   void copied(Request& /*request*/) override {}
   void on_tick() override;
   bool is_mending() const override { return loopback_.is_busy(); }
@@ -75,7 +74,6 @@ class Receiver : public End, protected Loopback::Owner {
   const RequestRing* other_requests() const final { return flushes_ ? &*flushes_ : nullptr; }
   void check_count(int count) const;
   bool is_full() const;
-  void too_short(uint32_t bytes, uint32_t room);
 
   std::optional<RequestRing> flushes_;
   Staging staging_;

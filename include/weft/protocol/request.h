@@ -85,7 +85,9 @@ class RequestRing {
   RequestRing& operator=(const RequestRing&) = delete;
   ~RequestRing();
 
-  // The one that is taken next is always free. These give the one to come after it, or null.
+  // The one that is taken next is always free. These give the one to come after it: whether or not
+  // it is free, or else null, or else another.
+  Request& following() const { return *next_->successor; }
   Request* plain_following() const {
     return next_->successor->holds == 0 ? next_->successor : nullptr;
   }

@@ -9,35 +9,29 @@ void EagerSender::open(const ReceiversOffer& offer, int64_t own_max_bytes) {
 
 std::optional<EagerSender::Message> EagerSender::take(Request& request, uint32_t bytes, int tag,
                                                       ReceiverId receiver) {
-  uint32_t numbers = known_;
-  while (numbers != 0 && tags_[std::countr_zero(numbers)].tag != tag) numbers &= numbers - 1;
+  uint32_t number = 0;
+  while (number != kNoNumber && (tags_[number].tag != tag || tags_[number].grants == 0)) ++number;
   const uint32_t width = cells_for(bytes, cell_bytes_);
   uint32_t free = static_cast<uint8_t>(~(cells_taken_ ^ cells_freed_));
   if (width != 1) free &= free >> 1 & 0b01010101;
-  if (numbers == 0 || free == 0 || ahead_[std::countr_zero(free)]) return {};
+  if (number == kNoNumber || free == 0 || ahead_[std::countr_zero(free)]) return {};
 
-  const TagId number(std::countr_zero(numbers));
   const CellId cell(std::countr_zero(free));
-  Tag& counts = tags_[number];
-  const uint32_t index = (counts.grants + counts.ahead) % kTagIndexes;
+  Ahead& ahead = ahead_in_tag_[number];
+  const uint32_t index = (tags_[number].grants + ahead.count) % kTagIndexes;
   cells_taken_ ^= width << cell;
-  counts.cell_queue |= cell << (4 * counts.ahead++);
+  ahead.cell_queue |= cell << (4 * ahead.count++);
   ahead_[cell] = &request;
-  return Message{Immediate::eager_of(receiver, cell, number, index), ++messages_[cell],
+  return Message{Immediate::eager_of(receiver, cell, TagId(number), index), ++messages_[cell],
                  uint64_t{cell} * cell_bytes_};
 }
 
 Request* EagerSender::count(const Grant& grant) {
-  cells_freed_ = grant.cells_freed;
-  if (grant.number >= kNumberedTags) return nullptr;
-  Tag& counts = tags_[grant.number];
-  known_ |= 1 << grant.number;
-  counts.tag = grant.tag;
-  ++counts.grants;
-  if (counts.ahead == 0) return nullptr;
-  --counts.ahead;
-  return std::exchange(ahead_[std::exchange(counts.cell_queue, counts.cell_queue / 16) % 16],
-                       nullptr);
+  count_plainly(grant);
+  Ahead& ahead = ahead_in_tag_[grant.number];
+  if (ahead.count == 0) return nullptr;
+  --ahead.count;
+  return std::exchange(ahead_[std::exchange(ahead.cell_queue, ahead.cell_queue / 16) % 16], nullptr);
 }
 
 bool EagerSender::awaits_grant(const Request& request) const {

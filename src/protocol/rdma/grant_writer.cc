@@ -6,6 +6,8 @@ namespace weft::rdma {
 
 GrantWriter::~GrantWriter() { abandon(); }
 
+void GrantWriter::post(GrantBatch& batch) { post(batch, batch.first->place, batch.local.iov_len); }
+
 void GrantWriter::post_staged() {
   GrantBatch* const batch = std::exchange(staged_, nullptr);
   if (batch) path_ ? post(*batch) : unsent_.push(*batch);
@@ -17,8 +19,7 @@ void GrantWriter::choose_rail() {
   path_ = nullptr;
   if (!link) return;
   rail_ = link->rail;
-  express_ = {};
-  express_.set(rail_, link->express.is_connected());
+  if (link->express.is_connected()) express_.set(rail_);
   path_ = link->express.is_connected() ? &link->express : &link->data;
   while (!unsent_.empty() && !comm_.has_failed()) post(static_cast<GrantBatch&>(*unsent_.pop()));
 }

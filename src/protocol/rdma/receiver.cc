@@ -76,23 +76,11 @@ inline void Receiver::update_plainness() {
   return receive;
 }
 
-inline Grant Receiver::grant_for(const Receive& receive, int tag, const Request& following) const {
-  const memory::Region& region = *receive.handle->region;
-  return {.sequence = 0,
-          .tag = tag,
-          .buffer = {region.remote_address(receive.data), region.wire_keys},
-          .size = receive.room,
-          .cells_freed = bounce_.cells_freed(),
-          .number = receive.number,
-          .next = following.place,
-          .check = 0};
-}
-
-inline void Receiver::stage(Receive& receive, const Grant& grant) {
-  GrantBatch& batch = grants_.stage(receive);
-  receive.sequence = grants_.add(batch, grant);
-  if (grant.next != receive.place + 1 || batch.local.iov_len == GrantBatch::kMostBytes)
-    grants_.post_staged();
+inline Grant::Terms Receiver::terms_for(Buffer buffer, TagId number,
+                                        const Request& following) const {
+  const memory::Region& region = *buffer.handle->region;
+  return {region.remote_address(buffer.data), region.wire_keys, buffer.bytes,
+          bounce_.cells_freed(),              number,           following.place};
 }
 
 // While the sender has other grants to work on, these can wait for the next poll and share a write.
@@ -110,29 +98,29 @@ Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle
                          void** request) noexcept {
   if (!worker_.lock.try_lock()) return wait_then_receive(data, bytes, tag, handle, request);
   const TagCounts::Tag& first = tags_[kFirstTag];
-  Request* const following = requests_.plain_following();
+  Request& following = requests_.following();
   if (!is_plain(data, bytes, handle) || tag != first.tag || first.grants == first.limit ||
-      !following || open_ >= kMaxReceives || !allowance_.has_spare(1) ||
+      following.holds != 0 || open_ >= kMaxReceives || !allowance_.has_spare(1) ||
       !shared_.batches.has_spare()) [[unlikely]]
     return receive_generally(data, bytes, tag, handle, request);
 
   allowance_.take(1);
-  const bool is_alone = std::exchange(granted_at_poll_, worker_.polls()) != worker_.polls() &&
-                        !grants_.has_staged() && !holds_grants_;
-  Receive& receive =
-      open(*following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle}, kFirstTag);
+  const Buffer buffer{static_cast<char*>(data), static_cast<uint32_t>(bytes), handle};
+  Receive& receive = open(following, buffer, kFirstTag);
   *request = static_cast<Request*>(&receive);
-  if (!is_alone) return finish_staged_receive(receive, tag);
-  const Grant grant = grant_for(receive, tag, *following);
-  GrantBatch& batch = GrantWriter::begin(shared_.batches.take_spare(), receive);
-  receive.sequence = grants_.add(batch, grant);
-  grants_.post(batch);
+  if (std::exchange(granted_at_poll_, worker_.polls()) == worker_.polls() || holds_grants_ ||
+      grants_.has_staged())
+    return finish_staged_receive(receive, tag);
+  receive.sequence = grants_.sequence();
+  grants_.post_alone(receive, tag, terms_for(buffer, kFirstTag, following));
   return finish_plain_call();
 }
 
 [[gnu::noinline]] Status Receiver::finish_staged_receive(Receive& receive, int tag) noexcept {
   const bool sender_is_starved = unfilled_ - 1 <= grants_.staged();
-  stage(receive, grant_for(receive, tag, requests_.next()));
+  const Buffer buffer{receive.data, receive.room, receive.handle};
+  receive.sequence = grants_.sequence();
+  grants_.stage(receive, tag, terms_for(buffer, kFirstTag, requests_.next()));
   if (grants_.has_staged()) post_or_hold(sender_is_starved);
   return finish_plain_call();
 }
@@ -163,9 +151,10 @@ Request* Receiver::try_receive(std::span<const Buffer> buffers, const int* tags)
     if (!is_counted) receive.state = State::conditional;
     if (bounce_.has_unclaimed())
       if (const auto cell = bounce_.claim(numbers[i], receive.index)) copy_out(*cell, receive);
-    Grant grant = grant_for(receive, tags[i], *following);
-    if (!is_counted) grant.size |= Grant::kConditional;
-    stage(receive, grant);
+    Grant::Terms terms = terms_for(buffers[i], numbers[i], *following);
+    if (!is_counted) terms.size |= Grant::kConditional;
+    receive.sequence = grants_.sequence();
+    grants_.stage(receive, tags[i], terms);
   }
   if (grants_.has_staged()) post_or_hold(sender_is_starved);
   update_plainness();
@@ -227,12 +216,17 @@ void Receiver::give_leave() {
 // Arrivals.
 
 inline void Receiver::finish(Receive& receive, State state) {
-  if (receive.state == State::granted) allowance_.give(1);
   receive.state = state;
   --unfilled_;
   ++peer_.messages;
-  check_filled(receive, receive.size, receive.room);
-  --receive.pending;
+  if (is_short(receive, receive.size, receive.room) || grants_.has_staged()) [[unlikely]]
+    return finish_unusually(receive);
+  if (--receive.pending != 0) grants_.await();
+}
+
+[[gnu::noinline]] void Receiver::finish_unusually(Receive& receive) {
+  if (is_short(receive, receive.size, receive.room)) too_short(receive.size, receive.room);
+  if (--receive.pending != 0) grants_.await();
   if (grants_.has_staged()) post_or_hold(false);
 }
 
@@ -240,56 +234,54 @@ void Receiver::write_arrived(Immediate immediate, size_t bytes, RailId rail) {
   Link& link = peer_.links()[rail];
   link.bytes += bytes;
   ++link.stripes;
-  if (!immediate.is_whole_message() || immediate.slot() >= slot_count_) {
-    if (!immediate.is_eager()) loopback_.placed(rail);
-    return take_write(immediate, bytes);
-  }
+  if (immediate.is_eager()) return take_eager(immediate, bytes);
   loopback_.placed(rail);
+  take_stripe(immediate, bytes);
+}
+
+[[gnu::always_inline]] inline void Receiver::take_stripe(Immediate immediate, size_t bytes) {
+  if (immediate.slot() >= slot_count_) return misfit();
   Receive& receive = *slots_[immediate.slot()];
-  if (receive.state != State::granted || bytes > receive.room) [[unlikely]]
-    return take_write(immediate, bytes);
-  receive.size = static_cast<int>(bytes);
+  const size_t size = receive.size + bytes;
+  if (receive.state != State::granted) [[unlikely]] {
+    if (receive.state != State::conditional) return misfit();
+    receive.state = State::granted;
+    allowance_.take(1);
+  }
+  if (size > receive.room) return misfit();
+  if (immediate.is_whole_message()) {
+    receive.size = static_cast<int>(bytes);
+  } else {
+    const uint32_t stripe = 1 << immediate.stripe(), all = (1 << immediate.stripes()) - 1;
+    if (!(stripe & all & ~receive.stripes_seen)) return misfit();
+    receive.size = static_cast<int>(size);
+    if ((receive.stripes_seen |= stripe) != all) return;
+  }
+  allowance_.give(1);
   finish(receive, State::written);
 }
 
-[[gnu::noinline]] void Receiver::take_write(Immediate immediate, size_t bytes) {
-  if (!(immediate.is_eager() ? take_eager(immediate, bytes) : take_stripe(immediate, bytes)))
-    violation("a write does not fit its grant");
-}
+[[gnu::noinline]] void Receiver::misfit() { violation("a write does not fit its grant"); }
 
-inline bool Receiver::take_stripe(Immediate immediate, size_t bytes) {
-  if (immediate.slot() >= slot_count_) return false;
-  Receive& receive = *slots_[immediate.slot()];
-  const uint32_t stripe = 1 << immediate.stripe(), all = (1 << immediate.stripes()) - 1;
-  if (!receive.is_unfilled() || !(stripe & all & ~receive.stripes_seen) ||
-      bytes > receive.room - receive.size)
-    return false;
-  receive.size += static_cast<int>(bytes);
-  receive.stripes_seen |= stripe;
-  if (receive.stripes_seen == all) finish(receive, State::written);
-  return true;
-}
-
-[[gnu::noinline]] bool Receiver::take_eager(Immediate immediate, size_t bytes) {
+[[gnu::noinline]] void Receiver::take_eager(Immediate immediate, size_t bytes) {
   const TagId number = immediate.number();
   const CellId cell = immediate.cell();
-  if (number >= tags_.size() || bytes > INT32_MAX || closed_) return closed_;
+  if (closed_) return;
+  if (number >= tags_.size() || bytes > INT32_MAX) return misfit();
   const uint32_t grants = tags_[number].grants;
   const uint32_t ahead = (immediate.index() - grants) % kTagIndexes;
   const uint32_t index = grants + ahead - (ahead < kCells ? 0 : kTagIndexes);
-  if (!bounce_.occupy(cell, number, index, bytes)) return false;
+  if (!bounce_.occupy(cell, number, index, bytes)) return misfit();
   if (ahead < kCells) {
     bounce_.leave_unclaimed(cell);
-    update_plainness();
-    return true;
+    return update_plainness();
   }
   for (uint32_t left = slot_count_, slot = requests_.next().place; left != 0; --left) {
     Receive& receive = *slots_[slot = (slot == 0 ? slot_count_ : slot) - 1];  // the newest first
-    if (receive.index != index || receive.number != number || !receive.is_unfilled()) continue;
-    copy_out(cell, receive);
-    return true;
+    if (receive.index == index && receive.number == number && receive.is_unfilled())
+      return copy_out(cell, receive);
   }
-  return false;
+  misfit();
 }
 
 void Receiver::copy_out(CellId cell, Receive& receive) {
@@ -356,7 +348,8 @@ void Receiver::on_doubts(const Doubts& doubts) {
       verdict.lacking |= uint64_t{lacks(write)} << verdict.count++;
     } else if (lacks(write)) {
       mark("arrival-lost-in-fence");
-      take_write(write.immediate, write.bytes);
+      write.immediate.is_eager() ? take_eager(write.immediate, write.bytes)
+                                 : take_stripe(write.immediate, write.bytes);
     }
   }
   if (verdict.count != 0) peer_.send(verdict);

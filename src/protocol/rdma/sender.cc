@@ -39,47 +39,53 @@ void Sender::refresh() {
 }
 
 inline void Sender::update_plainness() {
-  allow_plain_calls(turn_ && eager_.knows_first_tag() && watches_ == 0 &&
-                    !mailbox_.has_set_aside());
+  allow_plain_calls(turn_ && watches_ == 0 && !mailbox_.has_set_aside());
 }
 
 // Writing.
 
 [[gnu::always_inline]] inline void Sender::write(Piece& piece, Request& request, Link& link,
-                                                 char* data, uint32_t bytes, uint64_t address,
-                                                 uint32_t key, Immediate immediate,
-                                                 uint32_t identity) {
+                                                 Buffer from, const Target& to, uint64_t offset,
+                                                 Immediate immediate, uint32_t identity) {
+  const size_t rail = link.rail;
   piece.request = &request;
   piece.link = &link;
-  piece.aim(data, bytes, address, key);
-  piece.descriptor = request.handle->region->descriptors[link.rail];
+  piece.aim(from.data, from.bytes, to.address + offset, to.keys[rail]);
+  piece.descriptor = from.handle->region->descriptors[rail];
   piece.message.data = immediate.bits;
-  if (ledger_) ledger_->note(piece, immediate, identity, bytes, link.rail);
+  if (ledger_) ledger_->note(piece, immediate, identity, from.bytes, link.rail);
   fabric::Endpoint::submit(piece, link.data);
 }
 
-void Sender::write_granted(Request& request, char* data, SlotId slot) {
-  const Grant grant = mailbox_.at(slot);
-  const Target& to = grant.buffer;
-  const auto bytes = static_cast<uint32_t>(request.size);
-  if (bytes <= largest_light_) {
-    Link& link = take_turn();
-    return write(shared_.pieces.take(), request, link, data, bytes, to.address, to.keys[link.rail],
-                 Immediate::stripe_of(receiver_, slot, 0, 1), grant.sequence);
-  }
+[[gnu::always_inline]] inline void Sender::write_light(Piece& piece, Request& request,
+                                                       Buffer buffer, SlotId slot,
+                                                       const Grant& grant) {
+  write(piece, request, take_turn(), buffer, grant.buffer, 0,
+        Immediate::stripe_of(receiver_, slot, 0, 1), grant.sequence);
+}
+
+void Sender::write_heavy(Request& request, char* data, SlotId slot) {
+  const Grant& grant = mailbox_.at(slot);
   engine::Links& links = peer_.links();
-  const StripePlan plan = shared_.balance.plan(bytes, links.usable());
-  const uint32_t polls = worker_.polls();
+  const StripePlan plan = shared_.balance.plan(request.size, links.usable());
+  const auto weight = plan.is_timed ? Piece::Weight::timed : Piece::Weight::heavy;
   request.pending = plan.count;
-  for (uint32_t i = 0; i < plan.count; ++i) {
-    const auto [offset, length, rail] = plan.stripes[i];
+  Immediate immediate = Immediate::stripe_of(receiver_, slot, 0, plan.count);
+  for (const auto& [offset, length, rail] : std::span(plan.stripes.data(), plan.count)) {
     Piece& piece = shared_.pieces.take();
-    piece.weight = plan.is_timed ? Piece::Weight::timed : Piece::Weight::heavy;
-    piece.posted_at = polls;
+    piece.weight = weight;
+    piece.posted_at = worker_.polls();
     shared_.balance.posted(rail, length);
-    write(piece, request, links[rail], data + offset, length, to.address + offset, to.keys[rail],
-          Immediate::stripe_of(receiver_, slot, i, plan.count), grant.sequence);
+    write(piece, request, links[rail], {data + offset, length, request.handle}, grant.buffer, offset,
+          immediate, grant.sequence);
+    immediate = immediate.next_stripe();
   }
+}
+
+inline void Sender::write_granted(Request& request, char* data, SlotId slot) {
+  const Buffer buffer{data, static_cast<uint32_t>(request.size), request.handle};
+  if (buffer.bytes > largest_light_) return write_heavy(request, data, slot);
+  write_light(shared_.pieces.take(), request, buffer, slot, mailbox_.at(slot));
 }
 
 void Piece::completed(const fabric::Completion& /*completion*/) {
@@ -98,30 +104,32 @@ void Piece::completed(const fabric::Completion& /*completion*/) {
 Status Sender::send(void* data, size_t bytes, int tag, const memory::Handle* handle,
                     void** request) noexcept {
   if (!worker_.lock.try_lock()) return wait_then_send(data, bytes, tag, handle, request);
-  if (!is_plain(data, bytes, handle) || tag != eager_.first_tag()) [[unlikely]]
+  if (!is_plain(data, bytes, handle)) [[unlikely]]
     return send_generally(data, bytes, tag, handle, request);
   if (!mailbox_.may_have_grant())
     return eager_.may_take(bytes) ? send_generally(data, bytes, tag, handle, request)
                                   : refuse(bytes, request);
+  return use_next_grant(data, bytes, tag, handle, request);
+}
 
-  Grant grant;
-  Request* const following = requests_.plain_following();
+[[gnu::noinline]] Status Sender::use_next_grant(void* data, size_t bytes, int tag,
+                                                const memory::Handle* handle,
+                                                void** request) noexcept {
+  const Grant& grant = mailbox_.next();
   // As signed, a conditional grant's size is less than any message's.
-  if (!following || !shared_.pieces.has_spare() || !mailbox_.peek(grant) || grant.tag != tag ||
-      static_cast<int32_t>(bytes) > static_cast<int32_t>(grant.size) || grant.next >= kSlots)
-      [[unlikely]]
+  if (!mailbox_.is_whole() || grant.tag != tag || !grant.is_in_range() ||
+      static_cast<int32_t>(bytes) > static_cast<int32_t>(grant.size) ||
+      requests_.following().holds != 0 || !shared_.pieces.has_spare()) [[unlikely]]
     return send_generally(data, bytes, tag, handle, request);
 
-  const SlotId slot = mailbox_.slot();
   const Buffer buffer{static_cast<char*>(data), static_cast<uint32_t>(bytes), handle};
-  mailbox_.advance(grant);
-  eager_.count_first(grant);
-  Request& send = begin_send<Request>(*following, buffer, 1);
+  Request& send = begin_send<Request>(requests_.following(), buffer, 1);
   *request = &send;
+  const SlotId slot = mailbox_.slot();
+  mailbox_.advance(SlotId(grant.next));
+  eager_.count_plainly(grant);
   if (bytes > largest_light_) return finish_heavy_send(send, buffer.data, slot);
-  Link& link = take_turn();
-  write(shared_.pieces.take_spare(), send, link, buffer.data, bytes, grant.buffer.address,
-        mailbox_.key(slot, link.rail), Immediate::stripe_of(receiver_, slot, 0, 1), grant.sequence);
+  write_light(shared_.pieces.take_spare(), send, buffer, slot, grant);
   return finish_plain_call();
 }
 
@@ -136,7 +144,7 @@ Status Sender::send(void* data, size_t bytes, int tag, const memory::Handle* han
 [[gnu::noinline]] Status Sender::finish_heavy_send(Request& request, char* data,
                                                    SlotId slot) noexcept {
   try {
-    write_granted(request, data, slot);
+    write_heavy(request, data, slot);
   } catch (const std::exception& error) {
     worker_.shut_down_for(error);  // which fails the request
   }
@@ -158,14 +166,15 @@ Request* Sender::try_send(Buffer buffer, int tag, Request& following) {
 
 // Sets grants aside, up to the first for this tag; or with none, until no eager message waits.
 std::optional<SlotId> Sender::read_grants(std::optional<int> tag) {
-  for (Grant grant; (tag || watches_ != 0) && mailbox_.may_have_grant() && mailbox_.peek(grant);) {
+  while ((tag || watches_ != 0) && mailbox_.may_have_grant() && mailbox_.is_whole()) {
     const SlotId slot = mailbox_.slot();
-    Request* const ahead = grant.next < kSlots ? eager_.count(grant) : nullptr;
-    if (grant.next >= kSlots || (!ahead && !mailbox_.set_aside(slot))) {
+    const Grant& grant = mailbox_.next();
+    Request* const ahead = grant.is_in_range() ? eager_.count(grant) : nullptr;
+    if (!grant.is_in_range() || (!ahead && !mailbox_.set_aside(slot))) {
       violation("a grant is out of range, or one too many");
       break;
     }
-    mailbox_.advance(grant);
+    mailbox_.advance(SlotId(grant.next));
     if (!ahead) {
       if (grant.tag == tag) return slot;
       continue;
@@ -187,7 +196,7 @@ void Sender::read_memory() {
 }
 
 Request* Sender::use_grant(SlotId slot, Buffer buffer, Request& following) {
-  const Grant grant = mailbox_.at(slot);
+  const Grant& grant = mailbox_.at(slot);
   if (buffer.bytes > grant.room()) [[unlikely]] {
     if (!habits().reads_sizes) return too_long(buffer.bytes, grant.room()), nullptr;
     buffer.bytes = grant.room();
@@ -215,10 +224,8 @@ Request* Sender::try_eager(Buffer buffer, int tag, Request& following) {
   if (!message) return nullptr;
   Request& request = begin_send<Request>(following, buffer, 2);
   ++watches_;
-  Link& link = take_turn();
-  write(shared_.pieces.take(), request, link, buffer.data, buffer.bytes,
-        bounce_.address + message->offset, bounce_.keys[link.rail], message->immediate,
-        message->identity);
+  write(shared_.pieces.take(), request, take_turn(), buffer, bounce_, message->offset,
+        message->immediate, message->identity);
   return &request;
 }
 
@@ -257,11 +264,11 @@ void Sender::write_what_waits() {
     Link& link = peer_.links()[shared_.balance.quietest(peer_.links().usable())];
     piece->weight = Piece::Weight::heavy;
     shared_.balance.posted(link.rail, piece->local.iov_len);
-    write(
-        *piece, *piece->request, link, static_cast<char*>(piece->local.iov_base),
-        piece->local.iov_len, piece->remote.addr,
-        immediate.is_eager() ? bounce_.keys[link.rail] : mailbox_.key(immediate.slot(), link.rail),
-        immediate, piece->identity);
+    const Target& to = immediate.is_eager() ? bounce_ : mailbox_.at(immediate.slot()).buffer;
+    const Buffer from{static_cast<char*>(piece->local.iov_base),
+                      static_cast<uint32_t>(piece->local.iov_len), piece->request->handle};
+    write(*piece, *piece->request, link, from, to, piece->remote.addr - to.address, immediate,
+          piece->identity);
   }
 }
 

@@ -71,13 +71,14 @@ std::unique_ptr<engine::Comm> Shared::make_callee(engine::Peer& peer, const wire
 void Shared::route(ReceiverId number, Receiver* receiver) {
   const uint32_t place = number ^ scramble_;
   if (place >= receivers_.size()) receivers_.resize(place + 1);
+  route_count_ = receivers_.size();
   receivers_[place] = receiver;
 }
 
 void Shared::write_arrived(const fabric::Completion& completion, RailId rail) {
   const Immediate immediate{static_cast<uint32_t>(completion.data)};
   const uint32_t place = immediate.receiver() ^ scramble_;
-  if (place < receivers_.size() && receivers_[place]) [[likely]]
+  if (place < route_count_ && receivers_[place]) [[likely]]
     receivers_[place]->write_arrived(immediate, completion.len, rail);
 }
 

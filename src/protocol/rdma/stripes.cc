@@ -8,6 +8,7 @@ namespace weft::rdma {
 namespace {
 
 constexpr uint32_t kSamples = 16;  // of a rail, before it is judged
+constexpr uint32_t kPlansPerReview = 8;
 constexpr uint64_t kLargest = uint64_t{1} << 31;
 
 uint32_t align_down(uint64_t bytes) { return bytes / kStripeAlignment * kStripeAlignment; }
@@ -111,22 +112,40 @@ RailId Balance::quietest(RailSet usable) {
   return best;
 }
 
+// Once every rail has a queue, a stripe that is shorter than those would only add a write.
 StripePlan Balance::plan(uint32_t bytes, RailSet usable) {
-  constexpr uint32_t kPlansPerReview = 8;
+  constexpr uint32_t kTimed = 24, kRound = 128;  // while the rails seem alike
+  StripePlan plan;
   if (bytes <= limits_.whole_bytes) {
-    StripePlan whole;
-    whole.stripes[whole.count++] = {0, bytes, quietest(usable)};
-    return whole;
+    plan.stripes[plan.count++] = {0, bytes, quietest(usable)};
+    return plan;
   }
+  const bool is_timed = plans_++ % kRound < kTimed || !is_even_;
   load_.usable = usable.bits();
-  ++load_.turn;
-  if (plans_until_review_-- == 0) {
-    plans_until_review_ = kPlansPerReview - 1;
-    load_.speed = speedometer_.speeds(load_.usable, kPlansPerReview);
+  if (is_timed && plans_ % kPlansPerReview == 0) review();
+  const auto [least, most] = std::ranges::minmax(load_.backlog);
+  const uint32_t quarter = align_down(bytes / kMaxRails);
+  const bool is_plain = is_even_ && usable == RailSet::first(kMaxRails) && bytes <= limits_.max_bytes;
+  if (is_plain && least >= bytes) {
+    plan.stripes[plan.count++] = {0, bytes, quietest(usable)};
+  } else if (is_plain && least == most && quarter >= std::max<uint64_t>(limits_.min_bytes, least)) {
+    for (uint32_t rail = 0; rail < kMaxRails; ++rail)
+      plan.stripes[rail] = {rail * quarter, quarter, RailId(rail)};
+    plan.stripes[kMaxRails - 1].bytes += bytes - kMaxRails * quarter;
+    plan.count = kMaxRails;
+  } else {
+    StripeLimits limits = limits_;
+    if (is_plain) limits.min_bytes = std::max<uint64_t>(limits.min_bytes, least);
+    ++load_.turn;
+    plan = plan_stripes(bytes, load_, limits);
   }
-  StripePlan plan = plan_stripes(bytes, load_, limits_);
-  plan.is_timed = true;
+  plan.is_timed = is_timed;
   return plan;
+}
+
+[[gnu::noinline]] void Balance::review() {
+  load_.speed = speedometer_.speeds(load_.usable, kPlansPerReview);
+  is_even_ = std::ranges::count(load_.speed, load_.speed[0]) == kMaxRails;
 }
 
 }  // namespace weft::rdma

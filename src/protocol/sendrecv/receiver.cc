@@ -201,7 +201,8 @@ inline void Receiver::finish(Receive& receive, uint32_t bytes) {
       worker_.defer(*this);
     }
   }
-  check_filled(receive, bytes, receive.local.iov_len);
+  if (is_short(receive, bytes, receive.local.iov_len)) [[unlikely]]
+    too_short(bytes, receive.local.iov_len);
   --receive.pending;
 }
 

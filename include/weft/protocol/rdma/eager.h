@@ -21,31 +21,34 @@ class EagerSender {
   // `request` then waits for its grant too, which says how much of it the receiver takes.
   std::optional<Message> take(Request& request, uint32_t bytes, int tag, ReceiverId receiver);
 
-  // Every grant comes here in order. It gives the request that has gone ahead of it, or null.
+  // Every grant comes here in order, with its number in range. It gives the request that has gone ahead of it, or null.
   Request* count(const Grant& grant);
   bool awaits_grant(const Request& request) const;
 
-  // The same for the first tag, while nothing is ahead.
-  bool knows_first_tag() const { return known_ & 1; }
-  int first_tag() const { return tags_[0].tag; }
-  void count_first(const Grant& grant) {
+  // The same, while nothing is ahead.
+  void count_plainly(const Grant& grant) {
     cells_freed_ = grant.cells_freed;
-    ++tags_[0].grants;
+    Tag& counts = tags_[grant.number];
+    counts.tag = grant.tag;
+    ++counts.grants;
   }
 
  private:
   struct Tag {
+    uint64_t grants;  // read so far
     int tag;
-    uint32_t grants;      // read so far
-    uint32_t ahead;       // messages still without a grant
+  };
+
+  struct Ahead {
+    uint32_t count;       // messages still without a grant
     uint32_t cell_queue;  // their cells, four bits each, the oldest lowest
   };
 
   int64_t max_bytes_ = -1;
   uint8_t cells_taken_ = 0, cells_freed_ = 0;  // each bit flips
-  uint8_t known_ = 0;                          // a bit for each tag's number
   uint32_t cell_bytes_ = 0;
-  std::array<Tag, kNumberedTags> tags_{};
+  std::array<Tag, kNoNumber + 1> tags_{};
+  std::array<Ahead, kNoNumber + 1> ahead_in_tag_{};
   std::array<Request*, kCells> ahead_{};  // by the cell that each began in
   std::array<uint32_t, kCells> messages_{};
 };

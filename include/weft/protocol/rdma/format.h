@@ -23,7 +23,7 @@ constexpr uint32_t kCells = 8;  // of a bounce buffer; an eager message takes on
 // Beside the open ones, each cell can keep one, and one is named in advance.
 constexpr uint32_t kSlots = kMaxSends + kCells + 1;
 constexpr uint32_t kNumberedTags = 8;
-constexpr TagId kNoNumber{0xff};
+constexpr TagId kNoNumber{kNumberedTags};
 constexpr uint32_t kMaxStripes = 8;
 constexpr uint32_t kStripeAlignment = 128;  // LL128's line, which no stripe may cut
 
@@ -46,13 +46,14 @@ struct Grant {
   using Words = std::array<uint64_t, 6>;
   static uint64_t check_of(const Words& w, uint64_t full_sequence) {
     const uint64_t head = fold(w[0] ^ kChecksumFactor, w[1] ^ full_sequence);
-    return mix(fold(head ^ w[2], w[3] ^ kChecksumFactor), w[4]);
+    return fold(head ^ w[2], w[3] ^ kChecksumFactor) ^ w[4];
   }
   uint64_t expected_check(uint64_t full_sequence) const {
     return check_of(std::bit_cast<Words>(*this), full_sequence);
   }
   // The receiver is short of room in its completion queue, so the sender must ask for leave.
   static constexpr uint32_t kConditional = 1U << 31;
+  bool is_in_range() const { return number <= kNoNumber && next < kSlots; }
   uint32_t room() const { return size & ~kConditional; }
 
   uint32_t sequence;
@@ -63,6 +64,20 @@ struct Grant {
   uint8_t number;       // the tag's, or kNoNumber
   uint16_t next;        // the slot of the next grant
   uint64_t check;
+
+  // The fields between `tag` and `check`, packed as they lie.
+  struct Terms {
+    uint64_t address;
+    const std::array<uint32_t, kMaxRails>& keys;
+    uint64_t size, cells_freed, number, next;
+  };
+  static Words words_of(uint64_t full_sequence, int tag, const Terms& terms) {
+    const auto keys = std::bit_cast<std::array<uint64_t, 2>>(terms.keys);
+    Words words{uint32_t(full_sequence) | uint64_t(tag) << 32, terms.address, keys[0], keys[1],
+                terms.size | terms.cells_freed << 32 | terms.number << 40 | terms.next << 48};
+    words.back() = check_of(words, full_sequence);
+    return words;
+  }
 };
 static_assert(sizeof(Grant) == 48 && offsetof(Grant, check) == 40);
 static_assert(kMaxMessageBytes < Grant::kConditional);
@@ -93,6 +108,8 @@ struct Immediate {
                                       uint32_t index) {
     return {receiver | 1 << 16 | cell << 17 | number << 20 | index << 23};
   }
+
+  constexpr Immediate next_stripe() const { return {bits + (1 << 17)}; }
 
   constexpr ReceiverId receiver() const { return ReceiverId(bits & 0xffff); }
   constexpr bool is_whole_message() const { return (bits & 0x7f << 16) == 0; }  // and granted

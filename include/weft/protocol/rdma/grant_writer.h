@@ -19,34 +19,26 @@ class GrantWriter {
   uint32_t staged() const { return staged_ ? staged_->local.iov_len / sizeof(Grant) : 0; }
   bool has_staged() const { return staged_ != nullptr; }
 
-  // Begins a write with this receive's grant.
-  static GrantBatch& begin(GrantBatch& batch, Request& first) {
-    batch.first = &first;
-    batch.local.iov_len = 0;
-    return batch;
+  uint32_t sequence() const { return sequence_; }  // of the next grant
+  // This needs a rail, and a spare batch.
+  [[gnu::always_inline]] void post_alone(Request& receive, int tag, const Grant::Terms& terms) {
+    GrantBatch& batch = shared_.batches.take_spare();
+    write(batch.local.iov_base, tag, terms);
+    batch.first = &receive;
+    post(batch, receive.place, sizeof(Grant));
   }
-  // Returns its sequence number.
-  uint32_t add(GrantBatch& batch, Grant grant) {
-    grant.sequence = sequence_;
-    grant.check = grant.expected_check(sequence_++);
-    std::memcpy(static_cast<char*>(batch.local.iov_base) + batch.local.iov_len, &grant,
-                sizeof grant);
-    batch.local.iov_len += sizeof grant;
-    return grant.sequence;
+  [[gnu::always_inline]] void stage(Request& receive, int tag, const Grant::Terms& terms) {
+    if (!staged_) {
+      staged_ = &shared_.batches.take();
+      staged_->first = &receive;
+      staged_->local.iov_len = 0;
+    }
+    iovec& bytes = staged_->local;
+    write(static_cast<char*>(bytes.iov_base) + bytes.iov_len, tag, terms);
+    bytes.iov_len += sizeof(Grant);
+    if (terms.next != receive.place + 1U || bytes.iov_len == GrantBatch::kMostBytes) post_staged();
   }
-  void post(GrantBatch& batch) {
-    batch.rail = rail_;
-    batch.descriptor = batch.source.region->descriptors[rail_];
-    batch.remote = {mailbox_.address + batch.first->place * sizeof(Grant), batch.local.iov_len,
-                    mailbox_.keys[rail_]};
-    shared_.worker.watch_express(express_);
-    fabric::Endpoint::submit(batch, *path_);
-  }
-
-  // The batch that waits for more, or a new one.
-  GrantBatch& stage(Request& request) {
-    return staged_ ? *staged_ : *(staged_ = &begin(shared_.batches.take(), request));
-  }
+  void await() { shared_.worker.await_express(express_); }  // for a receive that has its data
   void post_staged();
 
   void choose_rail();
@@ -55,11 +47,25 @@ class GrantWriter {
   void abandon();  // nobody needs them any more
 
  private:
+  void write(void* to, int tag, const Grant::Terms& terms) {
+    const Grant::Words words = Grant::words_of(sequence_++, tag, terms);
+    std::ranges::copy(words, static_cast<uint64_t*>(to));
+  }
+  [[gnu::always_inline]] void post(GrantBatch& batch, size_t slot, size_t bytes) {
+    const size_t rail = rail_;
+    batch.rail = rail_;
+    batch.descriptor = batch.source.region->descriptors[rail];
+    batch.aim(batch.local.iov_base, bytes, mailbox_.address + slot * sizeof(Grant),
+              mailbox_.keys[rail]);
+    fabric::Endpoint::submit(batch, *path_);
+  }
+  void post(GrantBatch& batch);
+
   uint64_t sequence_;
   GrantBatch* staged_ = nullptr;
   fabric::Path* path_ = nullptr;  // null while no rail is up
   RailId rail_{};
-  RailSet express_;  // that rail, if it has an endpoint for grants
+  RailSet express_;  // the rails whose endpoints for grants it has used
   Shared& shared_;
   engine::Comm& comm_;
   const Target mailbox_;

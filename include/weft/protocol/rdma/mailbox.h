@@ -2,6 +2,7 @@
 // names the entry of the next.
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "weft/base/random.h"
@@ -20,28 +21,25 @@ class Mailbox {
   }
   void retire_afterwards() { memory_.retire_afterwards(); }
 
-  // The next grant, if it is all there.
-  bool may_have_grant() const {
-    return static_cast<uint32_t>(word(slot_, 0)) == uint32_t(sequence_);
+  // The NIC may be writing the next entry right now: that race is the design. Once it is whole, it
+  // stays as it is until its buffer is filled.
+  [[gnu::no_sanitize_thread]] bool may_have_grant() const {
+    return next_->sequence == static_cast<uint32_t>(sequence_);
   }
-  bool peek(Grant& grant) const {
-    grant = at(slot_);
-    return grant.check == grant.expected_check(sequence_);
+  [[gnu::no_sanitize_thread]] bool is_whole() const {
+    using Word [[gnu::may_alias]] = uint64_t;
+    const auto* w = reinterpret_cast<const Word*>(next_);
+    const bool is_whole = w[5] == Grant::check_of({w[0], w[1], w[2], w[3], w[4]}, sequence_);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // so that its fields are read afterwards
+    return is_whole;
   }
+  const Grant& next() const { return *next_; }
   SlotId slot() const { return slot_; }
-  void advance(const Grant& grant) {  // whose `next` is in range
-    slot_ = SlotId(grant.next);
+  void advance(SlotId slot) {
+    next_ = &at(slot_ = slot);
     ++sequence_;
   }
-
-  Grant at(SlotId slot) const {
-    return std::bit_cast<Grant>(Grant::Words{word(slot, 0), word(slot, 1), word(slot, 2),
-                                             word(slot, 3), word(slot, 4), word(slot, 5)});
-  }
-
-  [[gnu::no_sanitize_thread]] uint32_t key(SlotId slot, RailId rail) const {
-    return reinterpret_cast<const Grant*>(memory_.data)[slot].buffer.keys[rail];
-  }
+  const Grant& at(SlotId slot) const { return reinterpret_cast<const Grant*>(memory_.data)[slot]; }
 
   // Grants that were read on the way to another tag's.
   bool has_set_aside() const { return set_aside_count_ != 0; }
@@ -52,8 +50,7 @@ class Mailbox {
   }
   std::optional<SlotId> find_set_aside(int tag) const {
     for (uint32_t i = 0; i < set_aside_count_; ++i)
-      if (static_cast<int32_t>(word(SlotId(set_aside_[i]), 0) >> 32) == tag)
-        return SlotId(set_aside_[i]);
+      if (at(SlotId(set_aside_[i])).tag == tag) return SlotId(set_aside_[i]);
     return {};
   }
   void forget(SlotId slot) {
@@ -62,15 +59,11 @@ class Mailbox {
   }
 
  private:
-  // The NIC may be writing the entry right now: that race is the design.
-  [[gnu::no_sanitize_thread]] uint64_t word(SlotId slot, size_t index) const {
-    return reinterpret_cast<const volatile uint64_t*>(memory_.data + slot * sizeof(Grant))[index];
-  }
-
   uint64_t sequence_;
   SlotId slot_{0};
   uint32_t set_aside_count_ = 0;
   memory::Lease memory_;
+  const Grant* next_ = &at(slot_);
   std::array<uint16_t, kSlots> set_aside_;  // the oldest first
 };
 

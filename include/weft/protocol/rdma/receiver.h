@@ -27,18 +27,18 @@ class Receiver final : public protocol::Receiver {
   bool has_index(TagId number, uint32_t wanted);
   Request& make_room();
   Receive& open(Request& following, Buffer buffer, TagId number);
-  Grant grant_for(const Receive& receive, int tag, const Request& following) const;
-  void stage(Receive& receive, const Grant& grant);
+  Grant::Terms terms_for(Buffer buffer, TagId number, const Request& following) const;
   void post_or_hold(bool sender_is_starved);
   Status finish_staged_receive(Receive& receive, int tag) noexcept;
   void update_plainness();
 
-  void take_write(Immediate immediate, size_t bytes);
-  bool take_stripe(Immediate immediate, size_t bytes);
-  bool take_eager(Immediate immediate, size_t bytes);
+  void take_stripe(Immediate immediate, size_t bytes);
+  void take_eager(Immediate immediate, size_t bytes);
+  void misfit();
   void copy_out(CellId cell, Receive& receive);
   void copied(Request& request) override;
   void finish(Receive& receive, Receive::State state);
+  void finish_unusually(Receive& receive);
   void give_leave();
 
   wire::Offer offer() const override;

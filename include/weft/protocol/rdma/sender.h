@@ -28,6 +28,8 @@ class Sender final : public protocol::Sender {
     bool has_leave;
   };
 
+  Status use_next_grant(void* data, size_t bytes, int tag, const memory::Handle* handle,
+ void** request) noexcept;
   Status refuse(size_t bytes, void** request) noexcept;
   Status finish_heavy_send(Request& request, char* data, SlotId slot) noexcept;
   Request* try_send(Buffer buffer, int tag, Request& following) override;
@@ -38,8 +40,10 @@ class Sender final : public protocol::Sender {
   void update_plainness();
 
   Link& take_turn() { return *std::exchange(turn_, turn_->next_in_turn); }
-  void write(Piece& piece, Request& request, Link& link, char* data, uint32_t bytes,
-             uint64_t address, uint32_t key, Immediate immediate, uint32_t identity);
+  void write(Piece& piece, Request& request, Link& link, Buffer from, const Target& to,
+             uint64_t offset, Immediate immediate, uint32_t identity);
+  void write_light(Piece& piece, Request& request, Buffer buffer, SlotId slot, const Grant& grant);
+  void write_heavy(Request& request, char* data, SlotId slot);
   void write_granted(Request& request, char* data, SlotId slot);
   void write_what_waits();
 

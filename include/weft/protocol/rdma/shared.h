@@ -85,6 +85,7 @@ struct Shared final : engine::Protocol {
 
  private:
   const uint32_t scramble_;
+  uint32_t route_count_ = 0;
   std::vector<Receiver*> receivers_;
 
  public:

@@ -73,9 +73,12 @@ class Balance {
   }
 
  private:
+  void review();
+
   const StripeLimits limits_;
   RailLoad load_{};
-  uint32_t plans_until_review_ = 0;  // of the speeds
+  uint32_t plans_ = 0;
+  bool is_even_ = true;  // in speed
   Speedometer speedometer_;
 };
 
