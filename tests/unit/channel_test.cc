@@ -4,7 +4,7 @@
 
 #include "tests/unit/seeded.h"
 
-namespace weft::control {
+namespace weft::control::channel_test {
 namespace {
 
 using enum Channel::Phase;
@@ -179,4 +179,4 @@ TEST_CASE_METHOD(Seeded, "Messages arrive once and in order over rails that lose
 }
 
 }  // namespace
-}  // namespace weft::control
+}  // namespace weft::control::channel_test

@@ -2,7 +2,7 @@
 
 #include "tests/support/catch.h"
 
-namespace weft::control {
+namespace weft::control::handshake_test {
 namespace {
 
 using enum Handshake::Phase;
@@ -109,4 +109,4 @@ TEST_CASE("A Hello that comes too late opens nothing") {
 }
 
 }  // namespace
-}  // namespace weft::control
+}  // namespace weft::control::handshake_test

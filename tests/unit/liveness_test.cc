@@ -4,7 +4,7 @@
 
 #include "tests/support/catch.h"
 
-namespace weft::control {
+namespace weft::control::liveness_test {
 namespace {
 
 using enum Liveness::Phase;
@@ -55,10 +55,10 @@ TEST_CASE("A peer is probed at the pace of its phase, and given up only for good
            Row{0, 60, working, 0},
            Row{kNoRail | kSendsFail, 60, working, 0},
            Row{kWaits, 60, stalled, kRoundMs, silent, 60'000},
-           Row{kWaits, 1, stalled, 300, silent, 1000},
+           Row{kWaits, 2, stalled, kRoundMs, silent, 2000},
            Row{kWaits, 0, stalled, kRoundMs},
            Row{kWaits | kAnswers, 60, stalled, kRoundMs},
-           Row{kWaits | kAnswers, 1, stalled, 300},
+           Row{kWaits | kAnswers, 2, stalled, kRoundMs},
            Row{kWaits | kDataMoves, 60, stalled, kRoundMs},
            Row{kWaits | kSendsFail, 60, stalled, kRoundMs, unreachable, 1500},
            Row{kWaits | kSendsFail, 0, stalled, kRoundMs, unreachable, 1500},
@@ -90,6 +90,16 @@ TEST_CASE("A peer is probed at the pace of its phase, and given up only for good
     CHECK(off_beat == 0);
     if (row.ping_every_ms != 0) CHECK(elapsed_ms - pinged_at_ms <= row.ping_every_ms);
   }
+}
+
+TEST_CASE("Even the shortest timeout leaves time for three probes") {
+  const Timing timing = with_timeout(1);
+  Liveness liveness(timing, kStartMs);
+  int pings = 0;
+  for (uint64_t elapsed_ms = kTickMs; elapsed_ms < 1000; elapsed_ms += kTickMs)
+    pings += liveness.tick(sight_of(kWaits, elapsed_ms)) == ping ? 1 : 0;
+  CHECK(pings >= 3);
+  CHECK(liveness.tick(sight_of(kWaits, 1000)) == silent);
 }
 
 TEST_CASE("Silence counts from the last message, or from when it began to matter") {
@@ -182,4 +192,4 @@ TEST_CASE("A peer that has timed out did not answer lately") {
 }
 
 }  // namespace
-}  // namespace weft::control
+}  // namespace weft::control::liveness_test

@@ -2,14 +2,20 @@
 
 #include "tests/support/catch.h"
 
-namespace weft::control {
+namespace weft::control::rail_health_test {
 namespace {
 
-using enum RailHealth::Action;
 using enum RailHealth::Phase;
 using Actions = RailHealth::Actions;
 using Phase = RailHealth::Phase;
 using wire::Epoch;
+
+// clang 14 crashes on "using enum" for these.
+constexpr Actions kLose = RailHealth::kLose, kBlame = RailHealth::kBlame, kWarn = RailHealth::kWarn,
+                  kAsk = RailHealth::kAsk, kFence = RailHealth::kFence,
+                  kRepair = RailHealth::kRepair, kDisconnect = RailHealth::kDisconnect,
+                  kConnect = RailHealth::kConnect, kPing = RailHealth::kPing,
+                  kPong = RailHealth::kPong, kReturn = RailHealth::kReturn;
 
 constexpr Epoch kOurs{7}, kTheirs{UINT32_MAX};
 constexpr RailId kRail{0};
@@ -274,9 +280,9 @@ struct Outcome {
   int pings = 0;
 };
 
-Outcome wait(Link& link, unsigned conditions) {
+Outcome wait(Link& link, unsigned conditions, uint64_t most_ms = kNeverMs) {
   Outcome outcome;
-  while (outcome.actions == 0 && outcome.after_ms < kNeverMs) {
+  while (outcome.actions == 0 && outcome.after_ms < most_ms) {
     outcome.after_ms += kTickMs;
     link.now_ms += kTickMs;
     const Actions actions = link.after(link.health.tick({
@@ -346,6 +352,24 @@ TEST_CASE("A silent rail is given up within its timeout, and not much sooner") {
   CHECK(outcome.pings >= 4);
 }
 
+TEST_CASE("Short silences do not add up") {
+  Link link(kUp);
+  for (int silence = 0; silence < 5; ++silence) {
+    CHECK(wait(link, kWaits | kOthersAnswer, 2000).actions == 0);
+    link.pong();
+  }
+}
+
+TEST_CASE("Each drain has the same patience, and closes only endpoints that are open") {
+  Link link(kDraining);
+  CHECK(wait(link, 0, 400).actions == 0);
+  link.news(1, true);
+  link.news(1, false);
+  CHECK(wait(link, 0).after_ms == 500);
+  link.closing();
+  CHECK(wait(link, 0).actions == 0);
+}
+
 TEST_CASE("Without failover a silent rail has the peer's timeout") {
   Link limited(kUp, timing_of(false)), unlimited(kUp, timing_of(false, 3, 0));
   const Outcome outcome = wait(limited, kWaits | kOthersAnswer);
@@ -364,4 +388,4 @@ TEST_CASE("A rail that stays down is logged once, and probed slowly unless nothi
 }
 
 }  // namespace
-}  // namespace weft::control
+}  // namespace weft::control::rail_health_test
