@@ -4,22 +4,18 @@ fuzz_flags = -std=c++20 -O0 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-saniti
   -fsanitize=address,undefined -fsanitize-ignorelist=$(srcdir)/tests/fuzz/ignored.txt
 fuzz_compile = $(FUZZ_CXX) $(fuzz_flags) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) -c
 
-# The transport and what it stands on. network.cc replaces libfabric and the housekeeper.
+# The engine, the protocols and what they stand on. network.cc replaces libfabric and the rest.
 fuzzed_sources = \
-  src/base/environment.cc src/base/invariant.cc src/base/log.cc src/base/settings.cc src/base/text.cc \
-  src/fabric/address_book.cc src/fabric/closing.cc src/fabric/defects.cc src/fabric/forks.cc \
-  src/fabric/domain.cc src/fabric/endpoint.cc src/fabric/handles.cc \
-  src/memory/arena.cc src/memory/cache.cc src/memory/interval_tree.cc src/memory/registrar.cc \
-  src/memory/rights.cc src/stats/publisher.cc \
-  src/base/locked_memory.cc src/platform/nccl_environment.cc src/platform/terms.cc \
-  src/engine/comm.cc src/engine/context.cc src/engine/device.cc \
-  src/engine/failover.cc src/engine/liveness.cc src/engine/port.cc \
-  src/engine/numbers.cc src/engine/registration.cc src/engine/setups.cc \
-  src/engine/session.cc src/control/wire.cc src/engine/worker.cc \
-  src/protocol/rdma/receiver.cc src/protocol/rdma/sender.cc src/protocol/rdma/stripes.cc \
-  src/protocol/sendrecv/comms.cc
+  $(filter src/control/%.cc src/protocol/%.cc src/memory/%.cc src/engine/%.cc src/fabric/%.cc, \
+    $(filter-out $(unfuzzed_sources), $(libweft_a_SOURCES) $(libnccl_net_weft_so_SOURCES))) \
+  src/base/environment.cc src/base/error.cc src/base/locked_memory.cc src/base/log.cc \
+  src/base/settings.cc src/base/text.cc src/nccl/profiler.cc src/nccl/transfer.cc \
+  src/platform/nccl_environment.cc src/platform/terms.cc src/stats/publisher.cc
+unfuzzed_sources = src/engine/housekeeper.cc src/engine/runtime.cc src/fabric/discovery.cc \
+  src/fabric/providers.cc src/memory/accelerator.cc src/memory/cuda.cc
 
-EXTRA_DIST += tests/fuzz/control.cc tests/fuzz/handle.cc tests/fuzz/network.cc \
+EXTRA_DIST += tests/fuzz/control.cc tests/fuzz/forger.cc tests/fuzz/forger.h tests/fuzz/input.h \
+  tests/fuzz/handle.cc tests/fuzz/network.cc \
   tests/fuzz/network.h tests/fuzz/require.h tests/fuzz/settings.cc tests/fuzz/settings.dict \
   tests/fuzz/ignored.txt tests/fuzz/control-hello-at-data-endpoint.input
 CLEANFILES += fuzz/*.o fuzz/plugin.cc fuzz/handle fuzz/control fuzz/settings
@@ -31,12 +27,15 @@ fuzz/plugin.o: $(fuzzed_sources) $(fuzz_headers)
 	$(AM_V_GEN)$(MKDIR_P) fuzz && printf '#include "%s"\n' $(fuzzed_sources) >fuzz/plugin.cc && \
 	  $(fuzz_compile) -fsanitize=fuzzer-no-link -o $@ fuzz/plugin.cc \
 	  -fsanitize-coverage-ignorelist=$(srcdir)/tests/fuzz/ignored.txt \
-	  -Dusleep=weft_fuzz_usleep -Dclock_gettime=weft_fuzz_clock_gettime
+	  -Dusleep=weft_fuzz_usleep -Dclock_gettime=weft_fuzz_clock_gettime \
+	  -Dgetentropy=weft_fuzz_getentropy
 
 fuzz/%.o: tests/fuzz/%.cc $(fuzz_headers)
 	$(AM_V_GEN)$(MKDIR_P) fuzz && $(fuzz_compile) -o $@ $<
 
 fuzz/handle fuzz/control fuzz/settings: fuzz/%: fuzz/%.o fuzz/plugin.o fuzz/network.o
 	$(AM_V_GEN)$(FUZZ_CXX) $(fuzz_flags) -fsanitize=fuzzer -o $@ $^
+
+fuzz/control: fuzz/forger.o
 
 fuzzers: fuzz/handle fuzz/control fuzz/settings

@@ -3,26 +3,28 @@
 //
 // Always: no crash, and the plugin touches only buffers that are lent to it.
 // Until something is forged: each receive has the right bytes, and no late write lands.
-#include <fuzzer/FuzzedDataProvider.h>
 #include <sanitizer/asan_interface.h>
 
 #include <algorithm>
 #include <list>
 #include <random>
 
+#include "tests/fuzz/forger.h"
 #include "tests/fuzz/network.h"
 #include "tests/fuzz/require.h"
 #include "weft/engine/context.h"
 #include "weft/engine/registration.h"
-#include "weft/protocol/rdma/format.h"
+#include "weft/fabric/retired.h"
+#include "weft/nccl/calls.h"
 
 namespace weft::fuzz {
 namespace {
 
-using wire::Message;
-
 constexpr int kTags = 3;
 constexpr size_t kLargestBytes = 700;  // above two stripes and two cells
+constexpr size_t kLoanBytes = 1536;
+static_assert(kLoanBytes > 2 * kLargestBytes);
+constexpr size_t kFlushedBytes = 8;  // a flush reads the start of a registration
 constexpr size_t kMostSteps = 200;
 
 alignas(65536) char application_memory[1 << 20];
@@ -44,8 +46,8 @@ struct Loan {
 };
 
 struct Transfer {
-  engine::Request* request;
-  std::vector<Loan> loans;
+  void* request;
+  std::vector<Loan> loans;  // none for a flush
 };
 
 struct End {
@@ -57,16 +59,15 @@ struct End {
 };
 
 struct Connection {
-  std::optional<engine::ListenerId> listener;
+  std::optional<engine::ListenerName> listener;
   std::array<char, wire::Handle::kSize> handle{};
   End sending, receiving;
 };
 
 char filling(const Loan& loan, size_t at) { return 1 + loan.tag + kTags * loan.index + at; }
 
-template <class... Body>
-Message blank_of_kind(size_t n) {
-  return std::array{Message::of(Body{})...}[n % sizeof...(Body)];
+void expect_no_blame(Status status) {
+  require(!network.honest || status != Status::internal_error, "no honest peer is blamed");
 }
 
 class Run {
@@ -79,25 +80,25 @@ class Run {
   void play();
 
  private:
-  size_t pick(size_t choices) { return input_.ConsumeIntegralInRange<size_t>(0, choices - 1); }
-  void scribble(void* bytes, size_t size);
+  size_t pick(size_t choices) { return input_.pick(choices); }
   void step(bool may_forge);
 
   // The application.
   void connect(size_t side);
-  Loan lend(End& end, int tag);
+  Loan lend(End& end, int tag, size_t least_bytes);
   void send(End& end);
   void receive(End& end);
-  void test(Connection& connection, End& end);
+  static void flush(End& end);
+  static void test(Connection& connection, End& end);
   static void close(End& end);
 
   // The network.
   static void settle(size_t rounds);
   void decide_fate();
-  void forge_message();
-  void alter_packet();
+  void pass_time();
 
-  FuzzedDataProvider input_;
+  Input input_;
+  Forger forger_{input_};
   fi_rx_attr receive_queue_{};
   fi_tx_attr transmit_queue_{};
   fi_fabric_attr fabric_{};
@@ -107,25 +108,36 @@ class Run {
   std::optional<engine::Device> device_;
   std::array<std::optional<engine::Context>, 2> contexts_;
   std::array<Connection, 3> connections_;  // the first and the last share a session
-  size_t lent_bytes_ = 0;
+  size_t lent_bytes_ = kFlushedBytes;
+  bool truncates_ = false;  // otherwise most receives have room for any send
 };
 
 Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
   network = {};
   clock_ms = 0;
+  fabric::Retired& retired = fabric::Retired::of("nic");  // it would outlast the run
+  std::destroy_at(&retired);
+  std::construct_at(&retired);
+
   Settings& settings = configuration_.settings;
   fabric::Capabilities& capabilities = configuration_.fabric.capabilities;
-  const bool rdma = pick(8) != 7;
+  const bool rdma = pick(4) != 3;
   capabilities.protocol = rdma ? Protocol::rdma : Protocol::sendrecv;
   capabilities.max_transfer_bytes = 1 << 20;
   capabilities.virtual_addresses = capabilities.provider_keys = true;
-  capabilities.wide_cq_data = pick(2);
+  capabilities.identity_bytes = sizeof(uint64_t);
+  capabilities.has_express = pick(2);
+  if (pick(4) == 3)
+    capabilities.software = {.wide_cq_data = true, .unexpected_messages_stall = pick(2) != 0};
+  truncates_ = rdma && pick(2);
   capabilities.gpu_direct = pick(2);
   configuration_.accelerator = std::make_unique<Gpu>();
   settings.rail_failover = pick(4) != 3;
   settings.eager_max_size = pick(4) != 3 ? 256 : -1;
   settings.min_stripe_size = 128;
   settings.peer_timeout_s = 5;
+  settings.rail_timeout_s = 0.5;
+  settings.disable_short_receive_check = true;
   settings.stats = false;
 
   settings.cq_size = pick(4) != 3 ? 1024 : 16;  // so small that grants are conditional
@@ -138,7 +150,8 @@ Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
   info_.tx_attr = &transmit_queue_;
   configuration_.fabric.nics.push_back({fabric::Owned<fi_info>(&info_), "nic", {}, 0});
   platform::DevicePlan plan;
-  plan.rails.resize(rdma ? 2 : 1);
+  plan.rails.resize(rdma && pick(4) != 3 ? 2 : 1);
+  if (rdma && plan.rails.size() == 1) plan.spare = 0;
   device_.emplace(configuration_, plan, platform::Terms{});
   for (auto& context : contexts_) context.emplace(engine::Context::Kind::communicator);
 }
@@ -150,11 +163,6 @@ Run::~Run() {
   }
   for (auto& context : contexts_) context.reset();
   require(workers.empty() && Network::open_endpoint(0) == 0, "everything closes");
-}
-
-void Run::scribble(void* bytes, size_t size) {
-  for (size_t edits = pick(4); edits != 0; --edits)  // the first fields matter most
-    static_cast<char*>(bytes)[pick(pick(2) ? size : std::min<size_t>(size, 24))] ^= pick(256);
 }
 
 void Run::connect(size_t side) try {
@@ -172,22 +180,22 @@ void Run::connect(size_t side) try {
   Status status = Status::ok;
   if (End& end = connection.sending; !end.comm && !end.closed) {
     auto* comm = contexts_[1 - side % 2]->connect(*device_, connection.handle.data(),
-                                                  {memory::Use::send, true}, status);
+                                                  {memory::Use::send, truncates_}, status);
     adopt(end, comm, status);
   }
   if (End& end = connection.receiving; !end.comm && !end.closed) {
-    auto* comm = engine::accept(*connection.listener, {memory::Use::receive, true}, status);
+    auto* comm = engine::accept(*connection.listener, {memory::Use::receive, truncates_}, status);
     adopt(end, comm, status);
   }
 } catch (const Error&) {
   return;  // a refusal is a fair answer to a forgery, or after an abort
 }
 
-Loan Run::lend(End& end, int tag) {
-  const Loan loan{application_memory + lent_bytes_, pick(pick(2) ? kLargestBytes : 257), tag,
-                  end.sizes[tag].size()};
-  static_assert(kMostSteps * 3 * 1024 <= sizeof application_memory && kLargestBytes < 1024);
-  lent_bytes_ += 1024;
+Loan Run::lend(End& end, int tag, size_t least_bytes) {
+  const Loan loan{application_memory + lent_bytes_,
+                  least_bytes + pick(pick(2) ? kLargestBytes : 257), tag, end.sizes[tag].size()};
+  static_assert(kFlushedBytes + kMostSteps * kTags * kLoanBytes <= sizeof application_memory);
+  lent_bytes_ += kLoanBytes;
   end.sizes[tag].push_back(loan.bytes);
   ASAN_UNPOISON_MEMORY_REGION(loan.data, loan.bytes);
   return loan;
@@ -197,7 +205,7 @@ void take_back(const std::vector<Loan>& loans) {
   for (const Loan& loan : loans) ASAN_POISON_MEMORY_REGION(loan.data, loan.bytes);
 }
 
-void keep_if_posted(End& end, engine::Request* request, const std::vector<Loan>& loans) {
+void keep_if_posted(End& end, void* request, const std::vector<Loan>& loans) {
   if (request) return end.transfers.push_back({request, loans});
   take_back(loans);
   for (const Loan& loan : loans) end.sizes[loan.tag].pop_back();
@@ -205,43 +213,51 @@ void keep_if_posted(End& end, engine::Request* request, const std::vector<Loan>&
 
 void Run::send(End& end) {
   if (!end.comm) return;
-  const Loan loan = lend(end, pick(4) == 3 ? pick(kTags) : 0);
+  const Loan loan = lend(end, pick(4) == 3 ? pick(kTags) : 0, 0);
   for (size_t at = 0; at < loan.bytes; ++at) loan.data[at] = filling(loan, at);
-  auto& sender = static_cast<engine::Sender&>(*end.comm);
-  keep_if_posted(end, sender.send<engine::Sender>(loan.data, loan.bytes, loan.tag, end.handle),
-                 {loan});
+  void* request = nullptr;
+  expect_no_blame(nccl::isend(end.comm, loan.data, loan.bytes, loan.tag, end.handle, &request));
+  keep_if_posted(end, request, {loan});
 }
 
 void Run::receive(End& end) {
   if (!end.comm) return;
-  const int count = std::min<int>(pick(4) == 3 ? 1 + pick(kTags) : 1, configuration_.max_group());
+  const int count =
+      std::min<int>(pick(4) == 3 ? 1 + pick(kTags) : 1, configuration_.protocol().max_group);
   std::vector<Loan> loans;
   std::array<void*, kTags> data{}, handles{};
   std::array<size_t, kTags> sizes{};
   std::array<int, kTags> tags{};
   for (int i = 0; i < count; ++i) {
-    const Loan& loan = loans.emplace_back(lend(end, tags[i] = count == 1 ? 0 : pick(kTags)));
+    tags[i] = count == 1 ? 0 : pick(kTags);
+    const size_t least_bytes = truncates_ || pick(32) == 31 ? 0 : kLargestBytes;
+    const Loan& loan = loans.emplace_back(lend(end, tags[i], least_bytes));
     std::memset(data[i] = loan.data, 0, sizes[i] = loan.bytes);
     handles[i] = end.handle;
   }
-  auto& receiver = static_cast<engine::Receiver&>(*end.comm);
-  keep_if_posted(end,
-                 receiver.receive<engine::Receiver>(count, data.data(), sizes.data(), tags.data(),
-                                                    handles.data()),
-                 loans);
+  void* request = nullptr;
+  expect_no_blame(nccl::irecv(end.comm, count, data.data(), sizes.data(), tags.data(),
+                              handles.data(), &request));
+  keep_if_posted(end, request, loans);
+}
+
+void Run::flush(End& end) {
+  if (!end.comm) return;
+  void *data = application_memory, *handle = end.handle, *request = nullptr;
+  int size = 1;
+  expect_no_blame(nccl::iflush(end.comm, 1, &data, &size, &handle, &request));
+  keep_if_posted(end, request, {});
 }
 
 void Run::test(Connection& connection, End& end) {
   end.transfers.remove_if([&](const Transfer& transfer) {
-    if (transfer.request->pending != 0) end.comm->poll();
-    if (transfer.request->pending != 0) {
-      const Status status = end.comm->status(transfer.request->direction);
-      require(!network.honest || status != Status::internal_error, "no honest peer is blamed");
-      return false;
-    }
+    int done = 0;
+    std::array<int, kTags> sizes{};
+    expect_no_blame(nccl::test(transfer.request, &done, sizes.data()));
+    if (!done) return false;
     for (size_t i = 0; i < transfer.loans.size(); ++i) {
       const Loan& loan = transfer.loans[i];
-      const size_t reported = transfer.request->sizes[i];
+      const size_t reported = sizes[i];
       require(reported <= loan.bytes, "a reported size fits its buffer");
       if (!network.honest || &end != &connection.receiving) continue;
       const auto& sent = connection.sending.sizes[loan.tag];
@@ -250,7 +266,6 @@ void Run::test(Connection& connection, End& end) {
       for (size_t at = 0; at < loan.bytes; ++at)
         require(loan.data[at] == (at < reported ? filling(loan, at) : 0), "every byte is right");
     }
-    end.comm->release(*transfer.request);
     take_back(transfer.loans);
     return true;
   });
@@ -287,57 +302,18 @@ void Run::decide_fate() {
   network.in_flight.erase(chosen);
 }
 
-// Starts from a real message, so that the session and the comm are known ones.
-void Run::forge_message() {
-  if (network.messages.empty()) return;
-  network.honest = false;
-  Packet packet = network.messages.rbegin()[pick(network.messages.size())];
-  Message real;
-  real.body.fill(0);
-  require(real.decode(packet.payload.data(), packet.payload.size()), "real messages decode");
-
-  Message forged = real;
-  if (pick(2)) {
-    using namespace wire;
-    const Message blank = blank_of_kind<Hello, Connect, Accept, Reject, Bye, Gone, Report, Settled,
-                                        Leave, Probe, Credit>(pick(256));
-    forged.kind = blank.kind;
-    forged.size = blank.size;
-    std::memcpy(forged.body.data(), &kFirstSequence, sizeof kFirstSequence);  // the first comm
-  }
-  forged.sequence += pick(8);
-  scribble(forged.body.data(), forged.size - Message::kHeaderSize);
-  if (pick(4) == 3) scribble(&forged.session, 16);  // and both sequence numbers
-  packet.payload.resize(forged.size);
-  forged.encode(packet.payload.data());
-  if (pick(8) == 7) {
-    scribble(packet.payload.data(), packet.payload.size());
-    packet.payload.resize(pick(2) ? forged.size : pick(Message::kMaxSize + 8));
-  }
-  if (pick(4) == 3) packet.to = Network::open_endpoint(pick(8));
-  network.land(packet, true);
-}
-
-void Run::alter_packet() {
-  if (network.in_flight.empty()) return;
-  network.honest = false;
-  Packet& packet = network.in_flight[pick(network.in_flight.size())];
-  if (Message message; packet.kind == Packet::Kind::message &&
-                       message.decode(packet.payload.data(), packet.payload.size())) {
-    scribble(message.body.data(), message.size - Message::kHeaderSize);
-    message.encode(packet.payload.data());
-  } else if (rdma::Grant grant{}; packet.kind == Packet::Kind::write) {
-    std::memcpy(&grant, packet.payload.data(), sizeof grant);
-    scribble(&grant, offsetof(rdma::Grant, check));
-    grant.check = grant.expected_check();
-    std::memcpy(packet.payload.data(), &grant, sizeof grant);
-  } else if (packet.kind == Packet::Kind::write_with_data) {
-    scribble(&packet.data, sizeof packet.data);
+// A recovery takes several ticks, with messages between them.
+void Run::pass_time() {
+  const size_t ticks = pick(4) == 3 ? 1 + pick(8) : 1;
+  for (size_t tick = 0; tick < ticks; ++tick) {
+    if (tick != 0) settle(2);
+    clock_ms += 100 * pick(11);
+    for (engine::Worker* worker : workers) worker->visit();
   }
 }
 
 void Run::step(bool may_forge) {
-  const size_t action = pick(may_forge ? 36 : 29);
+  const size_t action = pick(may_forge ? 37 : 30);
   const size_t side = pick(4) == 3 ? pick(connections_.size()) : 0;
   Connection& connection = connections_[side];
   if (action < 5) return receive(connection.receiving);
@@ -347,21 +323,18 @@ void Run::step(bool may_forge) {
   if (action < 21) return settle(action - 14);
   if (action < 24) return decide_fate();
   if (action < 26) return connect(side);
-  if (action < 28) {
-    clock_ms += 100 * pick(11);
-    for (engine::Worker* worker : workers) worker->visit();
-  } else if (action == 28) {
-    if (pick(16) == 15) close(pick(2) ? connection.sending : connection.receiving);
-  } else if (action < 33) {
-    forge_message();
-  } else if (action < 35) {
-    alter_packet();
+  if (action < 28) return pass_time();
+  if (action == 28) return flush(connection.receiving);
+  if (action == 29) {
+    const size_t mishap = pick(16);
+    if (mishap == 15) close(pick(2) ? connection.sending : connection.receiving);
+    if (mishap == 14) Network::report_error(Network::open_endpoint(pick(16)));
+  } else if (action < 34) {
+    forger_.send_message();
+  } else if (action < 36) {
+    forger_.alter_packet();
   } else {
-    network.honest = false;
-    const uint64_t endpoint = Network::open_endpoint(pick(8));
-    const uint64_t bytes = pick(2) ? pick(kLargestBytes) : input_.ConsumeIntegral<uint32_t>();
-    const uint64_t receiver = pick(4) ^ device_->numbers().scramble();
-    Network::announce_write(endpoint, bytes << 32 | pick(1 << 16) << 16 | receiver, bytes);
+    forger_.announce_write(device_->numbers().scramble(), kLargestBytes);
   }
 }
 
@@ -384,6 +357,7 @@ void Run::play() {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   ASAN_POISON_MEMORY_REGION(weft::fuzz::application_memory, sizeof weft::fuzz::application_memory);
+  ASAN_UNPOISON_MEMORY_REGION(weft::fuzz::application_memory, weft::fuzz::kFlushedBytes);
   weft::fuzz::Run(data, size).play();
   return 0;
 }

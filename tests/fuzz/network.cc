@@ -14,7 +14,9 @@
 #include <utility>
 
 #include "tests/fuzz/require.h"
+#include "weft/base/invariant.h"
 #include "weft/engine/housekeeper.h"
+#include "weft/engine/runtime.h"
 
 namespace weft::fuzz {
 
@@ -49,13 +51,6 @@ struct Registration : fid_mr {
 
 std::map<uint64_t, Socket*> sockets;
 std::map<uint64_t, Registration*> registrations;
-
-template <class Object>
-uint64_t fresh_number(const std::map<uint64_t, Object*>& live) {
-  static uint64_t last = 0;
-  if (live.empty()) last = 0;  // so that an input repeats
-  return ++last;
-}
 
 Socket* find_socket(uint64_t name) {
   const auto found = sockets.find(name);
@@ -125,6 +120,7 @@ ssize_t post_rma(Packet::Kind kind, fid_ep* endpoint, const fi_msg_rma& descript
   Packet& packet = post(kind, endpoint, descriptor, descriptor.data);
   packet.address = descriptor.rma_iov->addr;
   packet.key = descriptor.rma_iov->key;
+  if (kind == Packet::Kind::write_with_data) network.writes.push_back(packet);
   return 0;
 }
 
@@ -174,7 +170,7 @@ int open_socket(fid_domain* /*domain*/, fi_info* /*info*/, fid_ep** out, void* /
   socket->msg = &messages;
   socket->tagged = &tagged;
   socket->rma = &rma;
-  socket->name = fresh_number(sockets);
+  socket->name = ++network.last_name;
   *out = sockets[socket->name] = socket;
   return 0;
 }
@@ -221,7 +217,7 @@ int open_domain(fid_fabric* /*fabric*/, fi_info* /*info*/, fid_domain** out, voi
   ops.endpoint = open_socket;
   memory.regattr = [](fid*, const fi_mr_attr* attributes, uint64_t, fid_mr** made) {
     auto* region = make<Registration>(FI_CLASS_MR);
-    region->key = fresh_number(registrations);
+    region->key = ++network.last_key;
     region->address = reinterpret_cast<uintptr_t>(attributes->mr_iov->iov_base);
     region->size = attributes->mr_iov->iov_len;
     region->access = attributes->access;
@@ -284,9 +280,13 @@ void Network::announce_write(uint64_t endpoint, uint64_t data, size_t bytes) {
     target->queue->push(nullptr, FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, bytes, data, 0);
 }
 
+void Network::report_error(uint64_t endpoint) {
+  if (Socket* target = find_socket(endpoint)) target->queue->push(nullptr, 0, 0, 0, FI_EIO);
+}
+
 }  // namespace weft::fuzz
 
-// All that the transport needs of the library itself.
+// All that the plugin needs of the library itself.
 
 int fi_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** fabric, void* /*context*/) {
   static fi_ops_fabric ops;
@@ -298,13 +298,27 @@ int fi_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** fabric, void* /*conte
 void fi_freeinfo(fi_info* /*info*/) {}
 const char* fi_strerror(int /*error*/) { return "an injected error"; }
 
+// The plugin would only stop the worker, which nothing here would notice.
+void weft::invariant_broken(const char* what, const char* file, int line) {
+  std::fprintf(stderr, "%s:%d: ", file, line);
+  fuzz::require(false, what);
+  std::abort();
+}
+
+bool weft::engine::Runtime::aborts_on_error() { return false; }
+
 // The input decides when housekeeping visits, and what time it is. Makefile.inc renames the
-// plugin's calls to the two functions of the C library.
+// plugin's calls to these functions of the C library.
 
 void weft::engine::housekeeper::add(Worker& worker) { fuzz::workers.push_back(&worker); }
 void weft::engine::housekeeper::remove(Worker& worker) { std::erase(fuzz::workers, &worker); }
 
 extern "C" int weft_fuzz_usleep(useconds_t /*microseconds*/) { return 0; }
+
+extern "C" int weft_fuzz_getentropy(void* bytes, size_t size) {
+  std::generate_n(static_cast<uint8_t*>(bytes), size, std::ref(weft::fuzz::network.entropy));
+  return 0;
+}
 
 extern "C" int weft_fuzz_clock_gettime(clockid_t /*clock*/, timespec* now) {
   now->tv_sec = weft::fuzz::clock_ms / 1000;

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,10 @@ struct Packet {
 
 struct Network {
   std::deque<Packet> in_flight;
-  std::deque<Packet> messages;  // every one that was posted, for forgers to start from
-  bool honest = true;           // until something has been forged
+  std::deque<Packet> messages, writes;  // all that were posted, for forgers to start from
+  bool honest = true;                   // until something has been forged
+  std::mt19937_64 entropy;              // all that the plugin has, so that an input repeats
+  uint64_t last_name = 0, last_key = 0;
 
   // Returns false if the target refuses it. Without `announce`, a write leaves no completion there.
   bool land(const Packet& packet, bool announce) const;
@@ -37,6 +40,7 @@ struct Network {
   // The nth open endpoint, counting round and round; or 0 if there is none.
   static uint64_t open_endpoint(size_t n);
   static void announce_write(uint64_t endpoint, uint64_t data, size_t bytes);
+  static void report_error(uint64_t endpoint);  // of no operation
 };
 
 extern Network network;

@@ -32,6 +32,8 @@ void check_ranges(const Settings& settings) {
   within(settings.cq_size, 1024, 1 << 24);
   within(settings.max_workers, 1, 1024);
   within(settings.peer_timeout_s, 0, 1'000'000);
+  require(settings.rail_timeout_s >= 0.5 && settings.rail_timeout_s <= 600,
+          "so is a rail's timeout");
   if (settings.net_latency_us != -1) within(settings.net_latency_us, 0, 1'000'000);
 }
 

@@ -1,0 +1,166 @@
+#include "tests/fuzz/forger.h"
+
+#include <optional>
+
+#include "tests/fuzz/network.h"
+#include "tests/fuzz/require.h"
+#include "weft/protocol/rdma/format.h"
+#include "weft/protocol/sendrecv/format.h"
+
+namespace weft::fuzz {
+namespace {
+
+using wire::kFirstSequence;
+using wire::Message;
+
+Message message_in(const Packet& packet) {
+  Message message{};
+  packet.payload.copy(reinterpret_cast<char*>(&message), sizeof message);
+  require(message.is_valid(packet.payload.size()), "real messages are valid");
+  return message;
+}
+
+void seal(Message& message, Packet& packet) {
+  message.check = message.expected_check();
+  packet.payload.assign(reinterpret_cast<const char*>(&message), message.size);
+}
+
+// The latest that was really sent, or a blank one.
+template <class Body>
+Body latest() {
+  for (auto packet = network.messages.rbegin(); packet != network.messages.rend(); ++packet)
+    if (const Message message = message_in(*packet); message.is<Body>()) return message.as<Body>();
+  return {};
+}
+
+uint32_t next_sequence(wire::SessionId session) {
+  uint32_t next = kFirstSequence;
+  for (const Packet& packet : network.messages)
+    if (const Message message = message_in(packet);
+        message.session == session && wire::is_sequenced(message.kind) && message.sequence == next)
+      ++next;
+  return next;
+}
+
+// Only half of it is in the grant.
+std::optional<uint64_t> full_sequence_of(const rdma::Grant& grant) {
+  for (const Packet& packet : network.messages) {
+    const Message message = message_in(packet);
+    if (!message.is<wire::Connect>()) continue;
+    const uint64_t first =
+        message.as<wire::Connect>().offer.as<rdma::SendersOffer>().first_sequence;
+    const uint64_t full = first + static_cast<uint32_t>(grant.sequence - first);
+    if (grant.check == grant.expected_check(full)) return full;
+  }
+  return {};
+}
+
+}  // namespace
+
+Message Forger::invent() {
+  using namespace wire;
+  const CommId comm(kFirstSequence + pick(2));
+  const RailId rail(pick(3));
+  const auto epoch = [&] { return Epoch(latest<Hello>().news[0].epoch + pick(3)); };
+  const auto few = [&] { return static_cast<uint32_t>(pick(4)); };
+  const auto credit = [&] {
+    sendrecv::Credit made = latest<sendrecv::Credit>();
+    made.comm = comm;
+    made.accepted = (made.posted += few()) + few();
+    return made;
+  };
+  switch (pick(15)) {
+    case 0: return Message::of(latest<Hello>());
+    case 1: return Message::of(Gone{pick(2)});
+    case 2: return Message::of(News{rail, epoch(), latest<Hello>().news[few()].data, {}});
+    case 3: return Message::of(Fence{rail, epoch()});
+    case 4: return Message::of(Connect{comm, ListenerId(few()), latest<Connect>().offer});
+    case 5: return Message::of(Accept{comm, 0, latest<Accept>().offer});
+    case 6: return Message::of(Reject{comm});
+    case 7: return Message::of(Bye{comm, kFirstSequence + few()});
+    case 8:
+      return Message::of(Probe{few(),
+                               {pick(2) ? rail : Probe::kNoRail, epoch(), epoch()},
+                               latest<Hello>().from,
+                               latest<Hello>().control[0]});
+    case 9: return Message::of(rdma::Leave{comm, rdma::SlotId(pick(16))});
+    case 10: return invent_doubts(comm);
+    case 11: return Message::of(rdma::Verdict{comm, few(), few()});
+    case 12: return Message::of(credit());
+    case 13: return Message::of(sendrecv::UnevenCredit{credit(), {}});
+    default: return Message::of(sendrecv::Demand{comm, credit().accepted});
+  }
+}
+
+Message Forger::invent_doubts(wire::CommId comm) {
+  rdma::Doubts doubts{comm, 0, {}};
+  for (size_t left = network.writes.empty() ? 0 : pick(4); left != 0; --left) {
+    const Packet& write = network.writes.rbegin()[pick(network.writes.size())];
+    const rdma::Immediate immediate{static_cast<uint32_t>(write.data)};
+    doubts.writes[doubts.count++] = {
+        immediate,
+        static_cast<uint32_t>(immediate.is_eager() ? pick(4) : kFirstSequence + immediate.slot()),
+        static_cast<uint32_t>(write.payload.size()), static_cast<uint32_t>(pick(2))};
+  }
+  return Message::of(doubts);
+}
+
+void Forger::send_message() {
+  if (network.messages.empty()) return;
+  network.honest = false;
+  Packet packet = network.messages.rbegin()[pick(network.messages.size())];
+  const Message real = message_in(packet);
+  Message forged = pick(2) ? invent() : real;
+  forged.session = wire::SessionId(real.session + (pick(8) == 7 ? 2 : 0));  // or a new one
+  forged.acknowledged = real.acknowledged;
+  forged.sequence = pick(4) != 3 ? next_sequence(forged.session) : real.sequence + pick(8);
+  input_.scribble(forged.body.bytes.data(), forged.size - Message::kHeaderSize);
+  if (pick(4) == 3) input_.scribble(&forged.session, 16);  // and both sequence numbers
+  if (pick(16) == 15) forged.kind = static_cast<wire::Kind>(pick(256));
+  seal(forged, packet);
+  if (pick(8) == 7) {
+    input_.scribble(packet.payload.data(), packet.payload.size());
+    packet.payload.resize(pick(2) ? forged.size : pick(Message::kMaxSize + 8));
+  }
+  if (pick(4) == 3) packet.to = Network::open_endpoint(pick(16));
+  network.land(packet, true);
+}
+
+void Forger::alter_grant(std::string& payload) {
+  char* const place =
+      payload.data() + pick(payload.size() / sizeof(rdma::Grant)) * sizeof(rdma::Grant);
+  rdma::Grant grant{};
+  std::memcpy(&grant, place, sizeof grant);
+  const auto sequence = full_sequence_of(grant);
+  if (!sequence) return;  // it answers a forged Connect
+  input_.scribble(&grant, offsetof(rdma::Grant, check));
+  grant.check = grant.expected_check(*sequence);
+  std::memcpy(place, &grant, sizeof grant);
+}
+
+void Forger::alter_packet() {
+  if (network.in_flight.empty()) return;
+  network.honest = false;
+  Packet& packet = network.in_flight[pick(network.in_flight.size())];
+  if (packet.kind == Packet::Kind::message) {
+    Message message{};
+    packet.payload.copy(reinterpret_cast<char*>(&message), sizeof message);
+    input_.scribble(message.body.bytes.data(), message.size - Message::kHeaderSize);
+    seal(message, packet);
+  } else if (packet.kind == Packet::Kind::write) {
+    alter_grant(packet.payload);
+  } else if (packet.kind == Packet::Kind::write_with_data) {
+    input_.scribble(&packet.data, sizeof packet.data);
+  }
+}
+
+void Forger::announce_write(uint32_t scramble, size_t usual_bytes) {
+  network.honest = false;
+  const uint64_t endpoint = Network::open_endpoint(pick(16));
+  const uint64_t bytes = pick(2) ? pick(usual_bytes) : input_.ConsumeIntegral<uint32_t>();
+  const uint64_t receiver = pick(4) ^ scramble;
+  const uint64_t rest = pick(pick(2) ? 1 << 16 : 1 << 10);  // the first slots are those in use
+  Network::announce_write(endpoint, bytes << 32 | rest << 16 | receiver, bytes);
+}
+
+}  // namespace weft::fuzz
