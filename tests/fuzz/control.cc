@@ -114,7 +114,7 @@ class Run {
 
 Run::Run(const uint8_t* data, size_t size) : input_(data, size) {
   network = {};
-  clock_ms = 0;
+  clock_ms = 1'000'000;
   fabric::Retired& retired = fabric::Retired::of("nic");  // it would outlast the run
   std::destroy_at(&retired);
   std::construct_at(&retired);

@@ -79,10 +79,12 @@ Message Forger::invent() {
     case 6: return Message::of(Reject{comm});
     case 7: return Message::of(Bye{comm, kFirstSequence + few()});
     case 8:
-      return Message::of(Probe{few(),
-                               {pick(2) ? rail : Probe::kNoRail, epoch(), epoch()},
-                               latest<Hello>().from,
-                               latest<Hello>().control[0]});
+      return Message::of(Probe{.role = static_cast<uint16_t>(few()),
+                               .is_stranded = pick(4) == 3,
+                               .subject = {pick(2) ? rail : Probe::kNoRail, epoch(), epoch()},
+                               .pinged_at_ms = latest<Probe>().pinged_at_ms,
+                               .to = latest<Hello>().from,
+                               .reply_to = latest<Hello>().control[0]});
     case 9: return Message::of(rdma::Leave{comm, rdma::SlotId(pick(16))});
     case 10: return invent_doubts(comm);
     case 11: return Message::of(rdma::Verdict{comm, few(), few()});

@@ -271,7 +271,8 @@ enum Condition : unsigned {
   kWritesEnd = 16,
   kBehindData = 32,
   kExpressStuck = 64,
-  kNoRail = 128
+  kNoRail = 128,
+  kOldAnswers = 256  // to pings from before the start
 };
 
 struct Outcome {
@@ -285,10 +286,12 @@ Outcome wait(Link& link, unsigned conditions, uint64_t most_ms = kNeverMs) {
   while (outcome.actions == 0 && outcome.after_ms < most_ms) {
     outcome.after_ms += kTickMs;
     link.now_ms += kTickMs;
+    uint64_t answered_ms = conditions & kOldAnswers ? outcome.after_ms / 4 : 0;
+    if (conditions & kOthersAnswer) answered_ms = link.now_ms - kTickMs;
     const Actions actions = link.after(link.health.tick({
         .now_ms = link.now_ms,
         .waiting_since_ms = conditions & kWaits ? kStartMs : link.now_ms,
-        .messages = conditions & kOthersAnswer ? link.now_ms : 0,
+        .answered_ms = answered_ms,
         .has_rail = !(conditions & kNoRail),
         .data_moved = (conditions & kDataMoves) != 0,
         .writes_ended = (conditions & kWritesEnd) != 0,
@@ -313,15 +316,16 @@ TEST_CASE("Silence counts against a rail only while the peer answers elsewhere")
   };
   for (const Wait& row : {
            Wait{kUp, kOthersAnswer, false},
-           Wait{kUp, kSilent, true, kAsk, 2500},
+           Wait{kUp, kSilent, true, kAsk, 3000},
            Wait{kUp, kWaits, true},  // the peer is paused
            Wait{kUp, kSilent | kAnswers, true},
            Wait{kUp, kSilent | kDataMoves, true},
            Wait{kUp, kSilent | kBehindData, true},
-           Wait{kUp, kSilent | kExpressStuck | kAnswers | kDataMoves | kBehindData, true, kAsk,
-                2500},
+           Wait{kUp, kSilent | kExpressStuck | kAnswers | kDataMoves, true, kAsk, 3000},
+           Wait{kUp, kSilent | kExpressStuck | kBehindData, true},
+           Wait{kUp, kWaits | kOldAnswers, true},  // the peer is busy
            Wait{kUp, kWaits | kExpressStuck, true},
-           Wait{kProbing, kOthersAnswer, true, kWarn, 2500},
+           Wait{kProbing, kOthersAnswer, true, kWarn, 3000},
            Wait{kProbing, kWaits, true},
            Wait{kProbing, kSilent | kNoRail, true},
            Wait{kDraining, 0, false, kFence, 500},
@@ -342,7 +346,7 @@ TEST_CASE("Silence counts against a rail only while the peer answers elsewhere")
 }
 
 TEST_CASE("A silent rail is given up within its timeout, and not much sooner") {
-  const double timeout_s = GENERATE(0.5, 1.0, 2.0, 3.0, 10.0, 120.0);
+  const double timeout_s = GENERATE(0.6, 1.2, 3.0, 10.0, 120.0);
   CAPTURE(timeout_s);
   Link link(kUp, timing_of(true, timeout_s));
   const Outcome outcome = wait(link, kWaits | kOthersAnswer);
@@ -350,6 +354,12 @@ TEST_CASE("A silent rail is given up within its timeout, and not much sooner") {
   CHECK(outcome.after_ms <= timeout_s * 1000);
   CHECK(outcome.after_ms >= timeout_s * 800);
   CHECK(outcome.pings >= 4);
+}
+
+TEST_CASE("With the shortest timeout a silent rail is given up well within a second") {
+  Link link(kUp, timing_of(true, 0.5));
+  CHECK(wait(link, kWaits | kOthersAnswer, 400).actions == 0);
+  CHECK(wait(link, kWaits | kOthersAnswer, 200).actions == kAsk);
 }
 
 TEST_CASE("Short silences do not add up") {
