@@ -21,10 +21,7 @@ libweft_a_SOURCES += \
   include/weft/fabric/domain.h src/fabric/domain.cc \
   include/weft/fabric/retired.h src/fabric/retired.cc \
   include/weft/fabric/handles.h src/fabric/handles.cc \
-  include/weft/fabric/providers.h src/fabric/providers.cc \
-  include/weft/memory/accelerator.h src/memory/accelerator.cc src/memory/cuda.cc \
-  include/weft/memory/interval_tree.h src/memory/interval_tree.cc \
-  include/weft/memory/rights.h src/memory/rights.cc
+  include/weft/fabric/providers.h src/fabric/providers.cc
 
 # The plugin is linked as a program, so that the build needs no libtool.
 pluginexecdir = $(libdir)
@@ -36,9 +33,6 @@ libnccl_net_weft_so_SOURCES = \
   include/weft/fabric/forks.h src/fabric/forks.cc \
   include/weft/fabric/operation.h include/weft/fabric/roster.h include/weft/fabric/verbs.h \
   include/weft/fabric/software.h src/fabric/software.cc include/weft/fabric/unconfirmed.h \
-  include/weft/memory/arena.h src/memory/arena.cc \
-  include/weft/memory/cache.h src/memory/cache.cc \
-  include/weft/memory/registrar.h src/memory/registrar.cc \
   include/weft/nccl/abi.h \
   include/weft/nccl/alias.h src/nccl/alias.cc \
   include/weft/nccl/facts.h src/nccl/facts.cc \
@@ -56,6 +50,5 @@ EXTRA_DIST += src/nccl/exports.map
 
 include src/control/Makefile.inc
 include src/engine/Makefile.inc
+include src/memory/Makefile.inc
 include src/protocol/Makefile.inc
-include src/protocol/rdma/Makefile.inc
-include src/protocol/sendrecv/Makefile.inc

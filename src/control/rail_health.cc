@@ -53,12 +53,12 @@ RailHealth::Actions RailHealth::on_fence(wire::Epoch epoch) {
   return kBlame | kFence | failed();
 }
 
-void RailHealth::on_ping(const wire::Probe::Subject& ping) {
+void RailHealth::on_ping(const wire::Subject& ping) {
   if (ping.to == own_epoch_ && (!unanswered_ || !wire::precedes(ping.from, unanswered_->from)))
     unanswered_ = ping;
 }
 
-RailHealth::Actions RailHealth::on_pong(const wire::Probe::Subject& ping, uint64_t now_ms) {
+RailHealth::Actions RailHealth::on_pong(const wire::Subject& ping, uint64_t now_ms) {
   if (ping.from != own_epoch_ || ping.to != peers_epoch_) return 0;
   if (phase_ == Phase::up) hear(now_ms);
   if (phase_ != Phase::probing || is_held_) return 0;

@@ -69,16 +69,6 @@ fabric::Address unpack(const fabric::Address& previous, Next next) {
   return address;
 }
 
-bool in_range(const News& news) {
-  return news.rail < kMaxRails && news.data.well_formed() && news.express.well_formed();
-}
-
-bool in_range(const Hello& hello) {
-  return hello.rails <= kMaxRails && hello.spares < hello.rails &&
-         std::ranges::all_of(hello.control, &fabric::Address::well_formed) &&
-         std::ranges::all_of(hello.news, [](const News& news) { return in_range(news); });
-}
-
 }  // namespace
 
 uint8_t fabric_code(const std::string& name) {
@@ -102,7 +92,7 @@ void Handle::encode(void* bytes) const {
   PackedHandle packed{};
   packed.magic = kMagic;
   packed.version = kVersion;
-  packed.mode = static_cast<uint8_t>(protocol) | (failover ? kFailoverBit : 0);
+  packed.mode = protocol | (failover ? kFailoverBit : 0);
   packed.fabric = fabric;
   packed.worker = worker;
   packed.listener = listener;
@@ -136,10 +126,9 @@ Handle Handle::decode(const void* bytes) {
                   packed.version, kVersion));
 
   Handle handle;
-  handle.protocol = static_cast<Protocol>(packed.mode & ~kFailoverBit);
+  handle.protocol = packed.mode & ~kFailoverBit;
   if (packed.check != check_of(packed) || packed.address_count == 0 ||
-      packed.address_count > kMaxRails ||
-      (handle.protocol != Protocol::rdma && handle.protocol != Protocol::sendrecv))
+      packed.address_count > kMaxRails)
     refuse("is damaged.");
   handle.failover = packed.mode & kFailoverBit;
   handle.fabric = packed.fabric;
@@ -158,15 +147,6 @@ Handle Handle::decode(const void* bytes) {
   handle.host =
       printable(reinterpret_cast<const char*>(packed.tail.data()) + at, packed.tail.size() - at);
   return handle;
-}
-
-bool Message::has_valid_body() const {
-  if (is<Hello>()) return in_range(as<Hello>());
-  if (is<News>()) return in_range(as<News>());
-  if (is<Fence>()) return as<Fence>().rail < kMaxRails;
-  if (is<Probe>())
-    return as<Probe>().subject.rail <= Probe::kNoRail && as<Probe>().reply_to.well_formed();
-  return is<Gone>() || is<Connect>() || is<Accept>() || is<Reject>() || is<Bye>();
 }
 
 }  // namespace weft::wire

@@ -1,4 +1,5 @@
 libweft_a_SOURCES += \
+  include/weft/engine/messages.h src/engine/messages.cc \
   include/weft/engine/numbers.h src/engine/numbers.cc
 libnccl_net_weft_so_SOURCES += \
   include/weft/engine/comm.h src/engine/comm.cc \

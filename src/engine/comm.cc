@@ -92,8 +92,9 @@ void Comm::on_reject() {
 
 void Comm::receive(const wire::Message& message) {
   if (wire::is_protocols(message.kind)) return on_message(message);
-  if (message.kind == wire::Kind::accept) return on_accept(message.as<wire::Accept>());
-  if (message.kind == wire::Kind::reject) return on_reject();
+  if (message.is<wire::Accept>()) return on_accept(message.as<wire::Accept>());
+  if (message.is<wire::Reject>()) return on_reject();
+  invariant(message.is<wire::Bye>(), "Peer::dispatch takes each message about a session");
   on_bye(message.as<wire::Bye>().last_word);
   peer_closed();
 }

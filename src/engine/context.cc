@@ -20,9 +20,9 @@ void check_compatible(const Configuration& ours, const wire::Handle& peer) {
     refuse(format("the peer runs on %s, and this process on %s",
                   wire::fabric_name(peer.fabric).c_str(), ours.fabric_name.c_str()),
            "libfabric release, FI_PROVIDER and OFI_NCCL_PROTOCOL");
-  if (peer.protocol != ours.capabilities().protocol)
+  if (peer.protocol != ours.protocol().number)
     refuse(format("the peer uses the %s protocol, and this process %s",
-                  ProtocolType::for_fabric(peer.protocol).name, ours.protocol().name),
+                  ProtocolType::name_of(peer.protocol), ours.protocol().name),
            "OFI_NCCL_PROTOCOL");
   if (peer.failover != ours.failover())
     refuse("only one of the two has rail failover on", "OFI_NCCL_RAIL_FAILOVER");

@@ -142,7 +142,7 @@ void Courier::transmit(const wire::Message& message, PortId port, uint64_t flags
   fabric::Endpoint::submit(letter, to);
 }
 
-void Courier::ping(PortId port, const wire::Probe::Subject& subject, bool is_stranded) {
+void Courier::ping(PortId port, const wire::Subject& subject, bool is_stranded) {
   if (way(port).in_flight() < kFewInFlight)
     answer(port, {wire::Probe::ping, is_stranded, subject, peer_.worker().now_ms()});
 }
@@ -160,11 +160,12 @@ void Courier::answer(PortId port, wire::Probe probe, uint64_t flags) {
 }
 
 // Where every carrier has a queue, the peer would blame the rail if its answer took the longest.
-void Courier::answer_by_carrier(const wire::Probe::Subject& subject) {
+void Courier::answer_by_carrier(const wire::Subject& subject) {
   const RailId best = working_carrier(subject.rail);
   const bool is_clear = way({best, role_}).in_flight() < kFewInFlight;
   for (const RailId rail : carriers_)
-    if (rail == best || !is_clear) answer({rail, role_}, {.role = wire::Probe::pong, .subject = subject});
+    if (rail == best || !is_clear)
+      answer({rail, role_}, {.role = wire::Probe::pong, .subject = subject});
 }
 
 RailId Courier::working_carrier(RailId preferred) const {

@@ -232,12 +232,14 @@ void Links::act(RailId rail, Health::Actions actions) {
   if (actions & Health::kRepair) peer_.for_each_comm([&](Comm& comm) { comm.repair(rail); });
   if (actions & Health::kDisconnect) disconnect(rail, true);
   if (actions & Health::kConnect && !peer_.doom()) connect(rail);
-  if (actions & Health::kPing) courier.ping({rail, Role::data}, {rail, ours, theirs}, is_stranded());
+  if (actions & Health::kPing)
+    courier.ping({rail, Role::data}, {rail, ours, theirs}, is_stranded());
   if (actions & Health::kPong && !peer_.doom()) {
     if (worker_.failover())
       courier.answer_by_carrier({rail, theirs, ours});
     else
-      courier.answer({rail, Role::data}, {.role = wire::Probe::pong, .subject = {rail, theirs, ours}});
+      courier.answer({rail, Role::data},
+                     {.role = wire::Probe::pong, .subject = {rail, theirs, ours}});
   }
   if (actions & Health::kReturn) {
     if (state.outage && state.outage->end())

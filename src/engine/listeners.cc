@@ -15,7 +15,7 @@ Listener& Listeners::add() {
 
 wire::Handle Listeners::handle_for(const Listener& listener) const {
   wire::Handle handle;
-  handle.protocol = worker_.capabilities().protocol;
+  handle.protocol = worker_.protocol_type().number;
   handle.failover = worker_.failover();
   handle.fabric = wire::fabric_code(worker_.configuration().fabric_name);
   handle.worker = worker_.id();

@@ -156,7 +156,7 @@ void Peer::on_probe(const wire::Probe& probe, PortId port) {
   if (probe.role == wire::Probe::stranger) {
     if (port.role == courier_.carrier_role())  // a fence, too, gives up an address
       condemn(network_fault(port.rail, "its endpoint has closed, and another has the address"));
-  } else if (probe.subject.rail != wire::Probe::kNoRail) {
+  } else if (probe.subject.rail != wire::Subject::kNoRail) {
     links_.on_probe(probe);
   } else if (probe.role == wire::Probe::ping) {
     courier_.answer(port, {.role = wire::Probe::pong, .pinged_at_ms = probe.pinged_at_ms});

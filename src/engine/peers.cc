@@ -31,7 +31,7 @@ void Peers::deliver(const wire::Message& message, PortId port) {
 }
 
 void Peers::meet(const wire::Message& message, PortId port) {
-  if (control::Handshake::begins_session(message, worker_.id()))
+  if (wire::begins_session(message, worker_.id()))
     return add(message.session).receive(message, port);
   // The caller wants a worker that had this address before, and no error will tell it otherwise.
   if (message.kind != wire::Kind::probe) return;

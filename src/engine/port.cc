@@ -37,7 +37,7 @@ Port::Inbound::Inbound(Port& owner)
 
 void Port::Inbound::completed(const fabric::Completion& completion) {
   const auto& received = *reinterpret_cast<const wire::Message*>(buffer.data);
-  if (received.is_valid(completion.len)) port.worker_.peers().deliver(received, port.id_);
+  if (wire::is_valid(received, completion.len)) port.worker_.peers().deliver(received, port.id_);
   fabric::Endpoint::submit(*this, port.endpoint_.receives(Lane::control_in));
 }
 

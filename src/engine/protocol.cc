@@ -11,10 +11,18 @@ std::vector<ProtocolType::Description>& ProtocolType::all() {
   return known;
 }
 
-const ProtocolType::Description& ProtocolType::for_fabric(weft::Protocol offered) {
-  const auto found = std::ranges::find(all(), offered, &Description::needs);
-  invariant(found != all().end(), "some protocol runs on what discovery chose");
-  return *found;
+const ProtocolType::Description& ProtocolType::for_fabric(
+    const fabric::Capabilities& capabilities) {
+  const Description* best = nullptr;
+  for (const Description& type : all())
+    if (type.suits(capabilities) && (!best || type.number > best->number)) best = &type;
+  invariant(best != nullptr, "some protocol runs on what discovery chose");
+  return *best;
+}
+
+const char* ProtocolType::name_of(uint8_t number) {
+  const auto found = std::ranges::find(all(), number, &Description::number);
+  return found != all().end() ? found->name : "unknown";
 }
 
 }  // namespace weft::engine

@@ -39,9 +39,9 @@ void Retired::add(const Address& address) {
 bool Retired::has(const Address& address, size_t identity_bytes) {
   constexpr uint64_t kYoungMs = 10'000;
   const std::lock_guard lock(mutex_);
-  while (addresses_.size() > kMostAddresses ||
-         (addresses_.size() > kFewAddresses &&
-          monotonic_ms() > addresses_.front().second + kYoungMs))
+  while (
+      addresses_.size() > kMostAddresses ||
+      (addresses_.size() > kFewAddresses && monotonic_ms() > addresses_.front().second + kYoungMs))
     addresses_.pop_front();
   return std::ranges::any_of(addresses_, [&](const auto& old) {
     return std::memcmp(old.first.bytes.data(), address.bytes.data(), identity_bytes) == 0;

@@ -6,3 +6,6 @@ libnccl_net_weft_so_SOURCES += \
   include/weft/protocol/request.h src/protocol/request.cc \
   include/weft/protocol/sender.h src/protocol/sender.cc \
   include/weft/protocol/staging.h
+
+include src/protocol/rdma/Makefile.inc
+include src/protocol/sendrecv/Makefile.inc

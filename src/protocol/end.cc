@@ -22,13 +22,15 @@ End::End(engine::Peer& peer, wire::CommId id, engine::Habits habits, RequestSour
          Direction direction, uint32_t most_held)
     : Comm(peer, id, habits),
       requests_(*this, source, direction, most_held),
-      max_message_bytes_(worker_.protocol_type().max_message_bytes(worker_.settings(), worker_.capabilities())),
+      max_message_bytes_(
+          worker_.protocol_type().max_message_bytes(worker_.settings(), worker_.capabilities())),
       empty_buffer_(flush_buffer_of(worker_)) {}
 
 void End::poll() { poll_in_place(); }
 
 // EFA checks address and key even at length 0, and NCCL then may pass an unrelated handle.
-[[gnu::noinline]] Buffer End::checked_closely(void* data, size_t bytes, const memory::Handle* handle) const {
+[[gnu::noinline]] Buffer End::checked_closely(void* data, size_t bytes,
+                                              const memory::Handle* handle) const {
   if (bytes == 0) return empty_buffer_;
   if (!handle) refuse(data, bytes, "its memory handle is NULL");
   if (!handle->holds(data, bytes))

@@ -16,7 +16,7 @@ using wire::Message;
 Message message_in(const Packet& packet) {
   Message message{};
   packet.payload.copy(reinterpret_cast<char*>(&message), sizeof message);
-  require(message.is_valid(packet.payload.size()), "real messages are valid");
+  require(wire::is_valid(message, packet.payload.size()), "real messages are valid");
   return message;
 }
 
@@ -81,7 +81,7 @@ Message Forger::invent() {
     case 8:
       return Message::of(Probe{.role = static_cast<uint16_t>(few()),
                                .is_stranded = pick(4) == 3,
-                               .subject = {pick(2) ? rail : Probe::kNoRail, epoch(), epoch()},
+                               .subject = {pick(2) ? rail : Subject::kNoRail, epoch(), epoch()},
                                .pinged_at_ms = latest<Probe>().pinged_at_ms,
                                .to = latest<Hello>().from,
                                .reply_to = latest<Hello>().control[0]});

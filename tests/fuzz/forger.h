@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tests/fuzz/input.h"
-#include "weft/control/wire.h"
+#include "weft/engine/messages.h"
 
 namespace weft::fuzz {
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "tests/unit/seeded.h"
+#include "weft/engine/messages.h"
 
 namespace weft::control::channel_test {
 namespace {

@@ -11,7 +11,7 @@ TEST_CASE_METHOD(Seeded, "A handle carries four EFA addresses, and notices damag
   CAPTURE(seed_);
   for (int round = 0; round < 1000; ++round) {
     Handle handle;
-    handle.protocol = below(2) ? Protocol::rdma : Protocol::sendrecv;
+    handle.protocol = 1 + below(127);
     handle.failover = below(2);
     fill(handle.fabric);
     fill(handle.worker);

@@ -1,6 +1,7 @@
 #include "weft/control/handshake.h"
 
 #include "tests/support/catch.h"
+#include "weft/engine/messages.h"
 
 namespace weft::control::handshake_test {
 namespace {
@@ -43,9 +44,9 @@ TEST_CASE("Only a dialler's first Hello to this worker begins a session") {
     auto message = wire::Message::of(hello);
     message.session = row.session;
     message.sequence = row.sequence;
-    CHECK(Handshake::begins_session(message, kOwn) == row.begins);
+    CHECK(wire::begins_session(message, kOwn) == row.begins);
     message.kind = wire::Kind::connect;
-    CHECK_FALSE(Handshake::begins_session(message, kOwn));
+    CHECK_FALSE(wire::begins_session(message, kOwn));
   }
 }
 

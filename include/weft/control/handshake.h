@@ -17,10 +17,9 @@ class Handshake {
   enum class Step : uint8_t { none, greet, greet_and_answer, say_gone };
 
   static bool is_dialler(wire::SessionId session) { return session % 2 == 0; }
-  // Whether a message for an unknown session may begin one.
-  static bool begins_session(const wire::Message& message, wire::WorkerId own) {
-    return message.is<wire::Hello>() && message.sequence == wire::kFirstSequence &&
-           !is_dialler(message.session) && message.as<wire::Hello>().to == own;
+  // Whether a Hello for an unknown session may begin one.
+  static bool may_begin(wire::SessionId session, uint32_t sequence) {
+    return sequence == wire::kFirstSequence && !is_dialler(session);
   }
 
   explicit Handshake(wire::SessionId session) : dials_(is_dialler(session)) {}

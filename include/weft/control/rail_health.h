@@ -58,8 +58,8 @@ class RailHealth {
   // From the peer.
   bool on_news(wire::Epoch epoch, bool is_open);  // false if it is not the next thing to happen
   Actions on_fence(wire::Epoch epoch);
-  void on_ping(const wire::Probe::Subject& ping);
-  Actions on_pong(const wire::Probe::Subject& ping, uint64_t now_ms);
+  void on_ping(const wire::Subject& ping);
+  Actions on_pong(const wire::Subject& ping, uint64_t now_ms);
   void on_gone();
 
   Actions failed();  // a write or a ping
@@ -91,8 +91,8 @@ class RailHealth {
   bool is_blamed_ = false;  // in this epoch of ours
   bool express_stuck_ = false;
   bool owes_first_ping_ = false;
-  std::optional<wire::Probe::Subject> unanswered_;  // the peer's latest ping
-  std::optional<uint64_t> answered_at_ping_;        // ours, if it is unanswered
+  std::optional<wire::Subject> unanswered_;   // the peer's latest ping
+  std::optional<uint64_t> answered_at_ping_;  // ours, if it is unanswered
   uint32_t missed_rounds_ = 0;
   uint32_t idle_ticks_ = 0;  // of draining
   uint64_t heard_at_ms_ = 0;

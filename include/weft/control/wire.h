@@ -1,4 +1,4 @@
-// The handle and the control messages, as bytes. docs/protocol.md explains their use.
+// The handle and the envelope of a control message, as bytes. docs/protocol.md explains their use.
 #pragma once
 
 #include <array>
@@ -11,9 +11,7 @@
 
 #include "weft/base/checksum.h"
 #include "weft/base/ids.h"
-#include "weft/base/settings.h"
 #include "weft/fabric/address.h"
-#include "weft/platform/terms.h"
 
 namespace weft::wire {
 
@@ -36,7 +34,7 @@ using Epoch = Id<struct EpochTag>;                  // of one worker's endpoints
 struct Handle {
   static constexpr size_t kSize = 128;
 
-  Protocol protocol = Protocol::rdma;
+  uint8_t protocol = 1;  // its ProtocolType's number
   bool failover = false;
   uint8_t fabric = 0;  // see fabric_code
   WorkerId worker{};
@@ -56,23 +54,9 @@ std::string fabric_name(uint8_t code);
 // Text from a peer, made safe for a log line.
 std::string printable(const char* text, size_t capacity);
 
-enum class Kind : uint8_t {
-  // Delivered once and in order.
-  hello,
-  gone,
-  news,
-  fence,
-  // These, and all of a protocol's, start with their comm.
-  connect,
-  accept,
-  reject,
-  bye,
-  first_of_protocol = 64,
-  // Harmless if repeated or overtaken.
-  probe = 128,
-  first_unordered_of_protocol = 192,
-};
-constexpr bool is_sequenced(Kind kind) { return kind < Kind::probe; }
+// engine/messages.h names the engine's. Those below 128 are delivered once and in order.
+enum class Kind : uint8_t;
+constexpr bool is_sequenced(Kind kind) { return static_cast<uint8_t>(kind) < 128; }
 constexpr bool is_protocols(Kind kind) { return static_cast<uint8_t>(kind) & 64; }
 
 // For a protocol to number its own messages.
@@ -100,89 +84,12 @@ struct Opaque {
 
   std::array<char, kSize> bytes;
 };
-using Offer = Opaque<40>;  // what one end of a comm tells the other as they connect
 
-// A rail's endpoints, which are replaced together. They are closed if `data` is empty.
-struct News {
-  static constexpr Kind kKind = Kind::news;
-  RailId rail;
-  Epoch epoch;
-  fabric::Address data, express;
-};
-
-// Opens a session.
-struct Hello {
-  static constexpr Kind kKind = Kind::hello;
-  WorkerId from;
-  WorkerId to;  // its address may have passed to another
-  platform::Terms terms;
-  uint32_t pid;
-  ListenerId listener;  // the first that the dialler calls
-  uint8_t rails;
-  uint8_t spares;  // the last rails, which serve only when no other does
-  std::array<char, 70> host;
-  std::array<fabric::Address, kMaxRails> control;
-  std::array<News, kMaxRails> news;
-};
-
-// The session is over.
-struct Gone {
-  static constexpr Kind kKind = Kind::gone;
-  uint64_t closing;  // 1 if its sender's endpoints are about to close
-};
-
-// Our path to this epoch of yours has failed, so close it.
-struct Fence {
-  static constexpr Kind kKind = Kind::fence;
-  RailId rail;
-  Epoch epoch;
-};
-
-struct Connect {
-  static constexpr Kind kKind = Kind::connect;
-  CommId comm;
-  ListenerId listener;
-  Offer offer;
-};
-
-struct Accept {
-  static constexpr Kind kKind = Kind::accept;
-  CommId comm;
-  uint32_t unused;
-  Offer offer;
-};
-
-struct Reject {
-  static constexpr Kind kKind = Kind::reject;
-  CommId comm;
-  uint32_t unused = 0;
-};
-
-// This end has closed, with nothing in flight.
-struct Bye {
-  static constexpr Kind kKind = Kind::bye;
-  CommId comm;
-  uint32_t last_word;  // the protocol's
-};
-
-struct Probe {
-  static constexpr Kind kKind = Kind::probe;
-  // The last says that the worker which was called has gone, and another has its address.
-  enum Role : uint16_t { ping, pong, stranger };
+// What a ping tests: the data endpoints of a rail, or only the peer.
+struct Subject {
   static constexpr RailId kNoRail{kMaxRails};
-
-  // What it tests: the data endpoints of a rail, or only the peer.
-  struct Subject {
-    RailId rail = kNoRail;
-    Epoch from{}, to{};  // of the ping
-  };
-
-  uint16_t role;
-  uint16_t is_stranded = 0;  // the pinger has no rail, so one that sits out must answer too
-  Subject subject{};
-  uint64_t pinged_at_ms = 0;  // by the pinger's clock, if it tests only the peer
-  WorkerId to{};
-  fabric::Address reply_to{};
+  RailId rail = kNoRail;
+  Epoch from{}, to{};  // of the ping
 };
 
 struct Message {
@@ -213,19 +120,16 @@ struct Message {
     return checksum_of_words(reinterpret_cast<const char*>(this) + sizeof check,
                              size / sizeof(uint64_t) - 1);
   }
-  // Whether that many bytes are a whole, well-formed message of this version. A protocol checks the
-  // bodies of its own.
-  bool is_valid(size_t received) const {
+  // Whether that many bytes are a message of this version, whatever its body says.
+  bool is_whole(size_t received) const {
     return received > kHeaderSize && received <= kMaxSize && received % sizeof(uint64_t) == 0 &&
-           magic == kMagic && version == kVersion && size == received &&
-           check == expected_check() && (is_protocols(kind) || has_valid_body());
+           magic == kMagic && version == kVersion && size == received && check == expected_check();
   }
-  bool has_valid_body() const;
 
   uint64_t check = 0;
   uint32_t magic = kMagic;
   uint8_t version = kVersion;
-  Kind kind = Kind::probe;
+  Kind kind{};
   uint16_t size = 0;
   SessionId session{};  // as the addressee knows it
   uint32_t sequence = 0;

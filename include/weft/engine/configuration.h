@@ -19,7 +19,7 @@ struct Configuration {
   const fabric::Capabilities& capabilities() const { return fabric.capabilities; }
   // The one that NCCL's net tables use.
   const ProtocolType::Description& protocol() const {
-    return ProtocolType::for_fabric(capabilities().protocol);
+    return ProtocolType::for_fabric(capabilities());
   }
   uint32_t max_message_bytes() const {
     return protocol().max_message_bytes(settings, capabilities());

@@ -3,6 +3,7 @@
 
 #include "weft/base/pool.h"
 #include "weft/control/channel.h"
+#include "weft/engine/messages.h"
 #include "weft/engine/port.h"
 
 namespace weft::engine {
@@ -55,10 +56,10 @@ class Courier {
   bool has_room_for_message(size_t comms) const;  // one that follows the data
   bool has_posted_everything() const;
 
-  void ping(PortId port, const wire::Probe::Subject& subject, bool is_stranded);
+  void ping(PortId port, const wire::Subject& subject, bool is_stranded);
   void ping_carriers();
   void answer(PortId port, wire::Probe probe, uint64_t flags = 0);  // if there is room
-  void answer_by_carrier(const wire::Probe::Subject& subject);
+  void answer_by_carrier(const wire::Subject& subject);
   bool lacks_room(PortId port) const;  // our own queue keeps a message back
 
   template <class Deliver>

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "weft/control/wire.h"
+#include "weft/engine/messages.h"
 #include "weft/fabric/endpoint.h"
 #include "weft/memory/rights.h"
 
@@ -38,9 +38,10 @@ class Protocol : public fabric::Arrivals {
 struct ProtocolType {
   struct Description {
     const char* name;
-    weft::Protocol needs;  // of the fabric: writes with CQ data, or tagged messages
-    int max_group;         // buffers in one receive
-    bool truncates;        // a send that is larger than its receive, if NCCL expects that
+    uint8_t number;  // in handles, from 1 to 127; of those that suit, the highest runs
+    bool (*suits)(const fabric::Capabilities&);
+    int max_group;   // buffers in one receive
+    bool truncates;  // a send that is larger than its receive, if NCCL expects that
     bool fails_over;
     bool uses_express;  // endpoints for short, urgent writes
     uint32_t (*max_message_bytes)(const Settings&, const fabric::Capabilities&);
@@ -49,7 +50,8 @@ struct ProtocolType {
 
   explicit ProtocolType(const Description& description) { all().push_back(description); }
 
-  static const Description& for_fabric(weft::Protocol offered);
+  static const Description& for_fabric(const fabric::Capabilities& capabilities);
+  static const char* name_of(uint8_t number);
 
  private:
   static std::vector<Description>& all();

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "weft/control/wire.h"
 #include "weft/engine/domains.h"
+#include "weft/engine/messages.h"
 #include "weft/engine/port.h"
 
 namespace weft::engine {

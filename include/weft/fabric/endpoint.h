@@ -62,7 +62,8 @@ class Endpoint {
   bool is_open() const { return raw() != nullptr; }
 
   void connect(Path& path, const Address& destination, Lane lane);
-  // Only control messages may still be posted on it. The address is removed with its last path, if that is allowed.
+  // Only control messages may still be posted on it. The address is removed with its last path, if
+  // that is allowed.
   void disconnect(Path& path, bool may_remove_address);
   Path& loopback() { return loopback_; }
   Path& receives(Lane lane) { return lane == Lane::data_in ? data_in_ : control_in_; }

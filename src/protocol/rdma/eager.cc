@@ -31,7 +31,8 @@ Request* EagerSender::count(const Grant& grant) {
   Ahead& ahead = ahead_in_tag_[grant.number];
   if (ahead.count == 0) return nullptr;
   --ahead.count;
-  return std::exchange(ahead_[std::exchange(ahead.cell_queue, ahead.cell_queue / 16) % 16], nullptr);
+  return std::exchange(ahead_[std::exchange(ahead.cell_queue, ahead.cell_queue / 16) % 16],
+                       nullptr);
 }
 
 bool EagerSender::awaits_grant(const Request& request) const {

@@ -79,8 +79,12 @@ inline void Receiver::update_plainness() {
 inline Grant::Terms Receiver::terms_for(Buffer buffer, TagId number,
                                         const Request& following) const {
   const memory::Region& region = *buffer.handle->region;
-  return {region.remote_address(buffer.data), region.wire_keys, buffer.bytes,
-          bounce_.cells_freed(),              number,           following.place};
+  return {region.remote_address(buffer.data),
+          region.wire_keys,
+          buffer.bytes,
+          bounce_.cells_freed(),
+          number,
+          following.place};
 }
 
 // While the sender has other grants to work on, these can wait for the next poll and share a write.

@@ -76,8 +76,8 @@ void Sender::write_heavy(Request& request, char* data, SlotId slot) {
     piece.weight = weight;
     piece.posted_at = worker_.polls();
     shared_.balance.posted(rail, length);
-    write(piece, request, links[rail], {data + offset, length, request.handle}, grant.buffer, offset,
-          immediate, grant.sequence);
+    write(piece, request, links[rail], {data + offset, length, request.handle}, grant.buffer,
+          offset, immediate, grant.sequence);
     immediate = immediate.next_stripe();
   }
 }

@@ -15,7 +15,8 @@ uint64_t completion_level(const engine::Worker& worker) {
 
 const engine::ProtocolType kType({
     .name = "RDMA",
-    .needs = Protocol::rdma,
+    .number = 1,
+    .suits = [](const fabric::Capabilities& found) { return found.protocol == Protocol::rdma; },
     .max_group = kMaxGroup,
     .truncates = true,
     .fails_over = true,

@@ -125,7 +125,8 @@ StripePlan Balance::plan(uint32_t bytes, RailSet usable) {
   if (is_timed && plans_ % kPlansPerReview == 0) review();
   const auto [least, most] = std::ranges::minmax(load_.backlog);
   const uint32_t quarter = align_down(bytes / kMaxRails);
-  const bool is_plain = is_even_ && usable == RailSet::first(kMaxRails) && bytes <= limits_.max_bytes;
+  const bool is_plain =
+      is_even_ && usable == RailSet::first(kMaxRails) && bytes <= limits_.max_bytes;
   if (is_plain && least >= bytes) {
     plan.stripes[plan.count++] = {0, bytes, quietest(usable)};
   } else if (is_plain && least == most && quarter >= std::max<uint64_t>(limits_.min_bytes, least)) {

@@ -46,7 +46,8 @@ Status Sender::send(void* data, size_t bytes, int tag, const memory::Handle* han
   if (!is_plain(data, bytes, handle) || tag != one_tag_.tag() || !following) [[unlikely]]
     return send_generally(data, bytes, tag, handle, request);
   if (bytes <= early_.bytes) {
-    if (!wire::precedes(sent_, plain_until_) || shared_.room_for_early_sends <= 0) [[unlikely]]
+    if (!wire::precedes(sent_, plain_until_) || shared_.room_for_early_sends <= 0 ||
+        (bytes > room() && has_credit())) [[unlikely]]
       return send_generally(data, bytes, tag, handle, request);
   } else {
     if (!has_credit() || bytes > room()) return send_generally(data, bytes, tag, handle, request);

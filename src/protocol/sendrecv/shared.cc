@@ -8,7 +8,8 @@ namespace {
 
 const engine::ProtocolType kType({
     .name = "SENDRECV",
-    .needs = Protocol::sendrecv,
+    .number = 2,
+    .suits = [](const fabric::Capabilities& found) { return found.protocol == Protocol::sendrecv; },
     .max_group = 1,
     .truncates = false,
     .fails_over = false,

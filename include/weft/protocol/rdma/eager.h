@@ -21,7 +21,8 @@ class EagerSender {
   // `request` then waits for its grant too, which says how much of it the receiver takes.
   std::optional<Message> take(Request& request, uint32_t bytes, int tag, ReceiverId receiver);
 
-  // Every grant comes here in order, with its number in range. It gives the request that has gone ahead of it, or null.
+  // Every grant comes here in order, with its number in range. It gives the request that has gone
+  // ahead of it, or null.
   Request* count(const Grant& grant);
   bool awaits_grant(const Request& request) const;
 

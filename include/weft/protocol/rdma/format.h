@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "weft/base/checksum.h"
-#include "weft/control/wire.h"
+#include "weft/engine/messages.h"
 #include "weft/engine/numbers.h"
 
 namespace weft::rdma {

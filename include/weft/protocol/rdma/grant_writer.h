@@ -49,7 +49,8 @@ class GrantWriter {
  private:
   void write(void* to, int tag, const Grant::Terms& terms) {
     const Grant::Words words = Grant::words_of(sequence_++, tag, terms);
-    std::ranges::copy(words, static_cast<uint64_t*>(to));
+#pragma GCC unroll 6
+    for (size_t i = 0; i < words.size(); ++i) static_cast<uint64_t*>(to)[i] = words[i];
   }
   [[gnu::always_inline]] void post(GrantBatch& batch, size_t slot, size_t bytes) {
     const size_t rail = rail_;

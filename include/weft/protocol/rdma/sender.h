@@ -29,7 +29,7 @@ class Sender final : public protocol::Sender {
   };
 
   Status use_next_grant(void* data, size_t bytes, int tag, const memory::Handle* handle,
- void** request) noexcept;
+                        void** request) noexcept;
   Status refuse(size_t bytes, void** request) noexcept;
   Status finish_heavy_send(Request& request, char* data, SlotId slot) noexcept;
   Request* try_send(Buffer buffer, int tag, Request& following) override;

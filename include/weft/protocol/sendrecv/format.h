@@ -4,7 +4,7 @@
 // asks.
 #pragma once
 
-#include "weft/control/wire.h"
+#include "weft/engine/messages.h"
 #include "weft/engine/numbers.h"
 
 namespace weft::sendrecv {
