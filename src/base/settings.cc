@@ -115,12 +115,15 @@ struct Seconds {
   double most;
 
   std::optional<double> parse(std::string_view text) const {
-    constexpr Word<double> kUnits[] = {{"", 1}, {"s", 1}, {"sec", 1}, {"ms", 1e-3}, {"min", 60}};
     const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
     const auto number = parse_decimal(text.substr(0, end));
-    const auto unit = look_up<double>(kUnits, trim(text.substr(end)));
-    if (!number || !unit || *number * *unit < least || *number * *unit > most) return std::nullopt;
-    return *number * *unit;
+    const std::string_view word = trim(text.substr(end));
+    const double unit = equal_ignoring_case(word, "ms")
+                            ? 1e-3
+                            : static_cast<double>(look_up<int64_t>(kTimeUnits, word).value_or(0));
+    const double seconds = number.value_or(0) * unit;  // 0 if either part is bad
+    if (seconds < least || seconds > most) return std::nullopt;
+    return seconds;
   }
   static std::string show(double value) { return format("%.7g", value); }
   std::string allowed() const { return show(least) + " to " + show(most) + " seconds"; }

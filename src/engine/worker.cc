@@ -57,7 +57,7 @@ void Worker::list_endpoints() {
     if (!rail(id).has_endpoints())
       awaited_express_.set(id, false);
     else if (id < rails() - spares() || uses_spare_)
-      polled_[count++] = &rail(id).endpoint();
+      polled_[count++] = rail(id).endpoint().poller();
   }
 }
 
@@ -136,7 +136,7 @@ void Worker::ask_to_shut_down(SharedFault fault) {
 void Worker::poll_express() {
   for (const RailId id : awaited_express_) {
     fabric::Endpoint& endpoint = rail(id).endpoint(Role::express);
-    if (!endpoint.is_idle()) endpoint.poll();
+    if (!endpoint.is_idle()) endpoint.poller().poll();
     if (endpoint.is_idle()) awaited_express_.set(id, false);
   }
 }
@@ -173,6 +173,7 @@ void Worker::visit() noexcept {
 [[gnu::noinline]] void Worker::do_chores() {
   until_chores_ = kPollsPerLook - 1;
   if (is_shut_down()) return;
+  if (!deferred_.empty()) catch_up();  // for callers that only glance
   for (auto& rail : rails_)
     if (rail && rail->port(Role::express) && rail->endpoint(Role::express).posted(Lane::data_out))
       rail->endpoint(Role::express).poll();

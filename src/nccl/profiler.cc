@@ -52,10 +52,10 @@ void look_for_library() {
 }
 
 // With no profiler loaded, NCCL leaves the event unwritten.
-void offer_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
                   const size_t* sizes) {
   const Profiler callback = current;
-  bool is_wanted = has_library;
+  bool is_wanted = has_library || (!first && comm.has_had_event);
   for (auto* request = first; request && callback && parents; request = request->next_in_group) {
     void* const parent = *parents++;
     SocketEvent description{.is_receive = request->direction == protocol::Direction::receive,
@@ -68,7 +68,7 @@ void offer_events(protocol::End& comm, protocol::Request* first, void* const* pa
       request->event = event;
     if (request->event) {
       first->has_extras = true;
-      is_wanted = true;
+      is_wanted = comm.has_had_event = true;
     }
   }
   comm.calls_until_profiled = comm.profiler_pause =

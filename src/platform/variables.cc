@@ -32,7 +32,7 @@ constexpr Explained kIgnored[] = {
      "Weft sizes its own batches and buffers"},
     {"SCHED_MAX_SMALL_RR_SIZE, RR_CTRL_MSG", "Weft chooses the rail for each message"},
     {"ENDPOINT_PER_COMM", "endpoints follow NCCL's communicators"},
-    {"EARLY_COMPLETION", "a receive completes when its data has arrived"},
+    {"EARLY_COMPLETION", "a receive never completes before its data has arrived"},
     {"DISABLE_CLOSE_MESSAGE", "closing never waits for the peer"},
     {"PROGRESS_MODEL", "Weft drives progress itself"},
     {"PLATFORM", "the platform is read from sysfs"},

@@ -87,4 +87,31 @@ TEST_CASE("A grant endpoint that fails alone hangs nobody", "[grants][sim][rdma]
   });
 }
 
+TEST_CASE("A slot is not granted again while a failed write of its grant may land",
+          "[grants][sim][rdma][plain]") {
+  isolated(eight_devices(), [] {
+    Cluster job(2);
+    Flow& flow = job.connect(kSender, kReceiver, 64 * kKiB);
+    job.warm_up();
+    SIM(detain_write)(WEFT_SIM_ACKNOWLEDGEMENT);
+    add_round(flow);
+    job.spin(500);
+    REQUIRE(flow.stream.sender.done());
+    REQUIRE_FALSE(flow.stream.receiver.done());
+
+    SIM(kill_rail)(kAll, kReceiver, kAll, WEFT_SIM_ERRORS);
+    SIM(let_go)();
+    job.spin(2000);
+    REQUIRE(flow.stream.receiver.done());
+
+    job.restore();
+    const uint64_t grants = SIM(activity)(kAll, kReceiver).writes;
+    add_round(flow);
+    job.pace = {250, 0, 20};
+    job.settle();
+    CHECK(SIM(activity)(kAll, kReceiver).writes == grants);
+    CHECK(flow.stream.receiver.failed());
+  });
+}
+
 }  // namespace weft::test

@@ -34,6 +34,7 @@ TEST_CASE_METHOD(Seeded, "No torn mix of two grants passes for a grant") {
     after.sequence = sequence;
     if (round % 3 == 1) fill(before);
     if (round % 3 == 2) before = after;
+    if (round % 6 == 5) before.next = below(kSlots);
     if (round % 3 != 0) {
       before.sequence = earlier;
       before.check = before.expected_check(earlier);
@@ -44,7 +45,8 @@ TEST_CASE_METHOD(Seeded, "No torn mix of two grants passes for a grant") {
     std::vector<uint64_t> masks;  // of the bytes that have landed
     for (size_t i = 0; i < sizeof(Bytes); ++i) {
       const uint64_t bit = uint64_t{1} << i;
-      masks.insert(masks.end(), {bit, ~bit, bit - 1, ~(bit - 1), bits(), bits() | bits()});
+      masks.insert(masks.end(),
+                   {bit, ~bit, bit - 1, ~(bit - 1), bits(), bits() | bits(), ~(bit | bit << 8)});
     }
     for (const uint64_t mask : masks) {
       Bytes mixed;

@@ -20,7 +20,8 @@ class Pool {
   bool has_spare() const { return top_ != bottom_; }
   T& take_spare() { return **--top_; }
   T& take() {
-    if (!has_spare()) reserve(all_.size() + 1);
+    if (!has_spare()) [[unlikely]]
+      grow();
     return take_spare();
   }
   void give(T& item) { *top_++ = &item; }
@@ -36,6 +37,8 @@ class Pool {
   }
 
  private:
+  [[gnu::noinline]] void grow() { reserve(all_.size() + 1); }
+
   T** top_ = nullptr;
   T** bottom_ = nullptr;
   std::vector<T*> spare_;

@@ -33,8 +33,11 @@ class Worker {
     try {
       if (!deferred_.empty()) [[unlikely]]
         catch_up();
-      for (fabric::Endpoint* const* endpoint = polled_.data(); *endpoint; ++endpoint)
-        (*endpoint)->poll();
+#pragma GCC unroll kMaxRails
+      for (size_t i = 0; i < kMaxRails; ++i) {
+        if (!polled_[i]) break;
+        polled_[i].poll();
+      }
       ++polls_;
       if (!awaited_express_.empty()) [[unlikely]]
         poll_express();
@@ -48,7 +51,7 @@ class Worker {
   [[gnu::always_inline]] void glance() noexcept {
     try {
       if (!*++glanced_) glanced_ = polled_.data();
-      if (*glanced_) (*glanced_)->poll();
+      if (*glanced_) glanced_->poll();
       if (--until_chores_ < 0) [[unlikely]]
         do_chores();
     } catch (const std::exception& error) {
@@ -135,8 +138,9 @@ class Worker {
   RailSet awaited_express_;
   uint64_t now_ms_ = 0;
   List<Comm, Deferred> deferred_;
-  std::array<fabric::Endpoint*, kMaxRails + 1> polled_{};  // the open data endpoints, then nulls
-  fabric::Endpoint* const* glanced_ = polled_.data();
+  // The open data endpoints, then nulls.
+  std::array<fabric::Endpoint::Poller, kMaxRails + 1> polled_{};
+  const fabric::Endpoint::Poller* glanced_ = polled_.data();
 
   Device& device_;
   const std::shared_ptr<Domains> domains_;

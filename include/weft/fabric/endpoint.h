@@ -84,17 +84,28 @@ class Endpoint {
   // Fails a receive that the provider has taken, unless a message has matched it.
   void cancel(const Operation& receive) const { fi_cancel(&raw()->fid, receive.name); }
 
-  // Returns whether anything happened.
-  [[gnu::always_inline]] bool poll() {
-    Completion batch[kBatch];
-    const ssize_t count = fi_cq_read(parts_.completions.get(), batch, kBatch);
-    if (count == -FI_EAGAIN) [[likely]]
-      return false;
-    if (static_cast<size_t>(count - 1) >= largest_plain_batch_) [[unlikely]]
-      return handle_unusual(batch, count);
-    handle(batch, batch + count);
-    return true;
-  }
+  // All that an idle poll touches, for a caller to keep with those of other rails. It holds until
+  // the endpoint closes.
+  struct Poller {
+    explicit operator bool() const { return queue != nullptr; }
+    // Returns whether anything happened.
+    [[gnu::always_inline]] bool poll() const {
+      Completion batch[kBatch];
+      const ssize_t count = read(queue, batch, kBatch);
+      if (count == -FI_EAGAIN) [[likely]]
+        return false;
+      if (static_cast<size_t>(count - 1) >= endpoint->largest_plain_batch_) [[unlikely]]
+        return endpoint->handle_unusual(batch, count);
+      endpoint->handle(batch, batch + count);
+      return true;
+    }
+
+    fid_cq* queue;
+    ssize_t (*read)(fid_cq*, void*, size_t);
+    Endpoint* endpoint;
+  };
+  Poller poller() { return {parts_.completions.get(), parts_.completions->ops->read, this}; }
+  bool poll() { return poller().poll(); }
   void retry();
   void tick(uint64_t now_ms);  // for what is rare, such as errors outside the completion queue
 

@@ -1,5 +1,5 @@
 // Events for NCCL's profiler. NCCL always passes its callback and a parent, and only the callback
-// knows whether anybody wants an event. So a comm that was refused one does not ask again for a
+// knows whether anybody wants an event. So a comm that got none does not ask again for a
 // while, unless the process has a profiler.
 #pragma once
 
@@ -12,16 +12,9 @@ void set_callback(Profiler callback, bool before_v11);
 void look_for_library();  // NCCL loads it after init, and before any comm
 
 // Only the calling thread touches a request's events, so these need no lock. There is a parent and
-// a size for each buffer.
-void offer_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+// a size for each buffer, and no request if the call was refused.
+void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
                   const size_t* sizes);
-inline void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
-                         const size_t* sizes) {
-  if (first)
-    offer_events(comm, first, parents, sizes);
-  else
-    comm.calls_until_profiled = comm.profiler_pause;
-}
 void stop_event(protocol::Request& request);
 
 }  // namespace weft::nccl::profiler

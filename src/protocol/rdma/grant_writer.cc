@@ -33,10 +33,10 @@ void GrantBatch::completed(const fabric::Completion& /*completion*/) {
 }
 
 void GrantBatch::failed(const fabric::Failure& failure) {
-  static_cast<Receiver*>(first->comm)->grants().lost(*this, &failure);
+  static_cast<Receiver*>(first->comm)->grants_lost(*this, &failure);
 }
 
-void GrantBatch::discarded() { static_cast<Receiver*>(first->comm)->grants().lost(*this, nullptr); }
+void GrantBatch::discarded() { static_cast<Receiver*>(first->comm)->grants_lost(*this, nullptr); }
 
 // A sender may read a grant, finish and exit before its NIC's acknowledgement is back. So a failed
 // grant fails the receive only if the data does not come either.
@@ -57,6 +57,7 @@ void GrantWriter::repair(RailId rail) {
 
 void GrantWriter::abandon() {
   is_abandoned_ = true;
+  has_strays_ |= !in_doubt_.empty();
   if (staged_) unsent_.push(*std::exchange(staged_, nullptr));
   for (auto* list : {&in_doubt_, &unsent_})
     while (fabric::Operation* batch = list->pop()) batch->completed({});

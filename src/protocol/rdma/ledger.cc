@@ -11,8 +11,8 @@ Ledger::~Ledger() {
 
 // If its slot has been granted again, the write did land, and the verdict will say so.
 void Ledger::doubt(Piece& piece) {
-  Record& record = record_of(piece.immediate());
-  if (record.identity == piece.identity) record.rails[part_of(piece.immediate())] = 0;
+  const auto [record, part] = Place::of(piece.immediate());
+  if (records_[record].identity == piece.identity) records_[record].rails[part] = 0;
   in_doubt_.push(piece);
 }
 

@@ -130,6 +130,7 @@ Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle
 }
 
 Request* Receiver::try_receive(std::span<const Buffer> buffers, const int* tags) {
+  if (grants_.has_strays()) return nullptr;  // the comm is doomed, so this refusal fails it
   std::array<TagId, kMaxGroup> numbers;
   for (uint32_t i = 0; i < buffers.size(); ++i)
     if (numbers[i] = tags_.number_for(tags[i]); !has_index(numbers[i], i + 1)) return nullptr;
@@ -312,9 +313,19 @@ void Receiver::copied(Request& request) {
 
 // Waits.
 
+void Receiver::grants_lost(GrantBatch& batch, const fabric::Failure* failure) {
+  grants_.lost(batch, failure);
+  update_plainness();
+}
+
+void Receiver::abandon_grants() {
+  grants_.abandon();
+  update_plainness();
+}
+
 void Receiver::on_tick() {
   protocol::Receiver::on_tick();
-  if (doom_ && (peer_closed_ || peer_.doom())) grants_.abandon();
+  if (doom_ && (peer_closed_ || peer_.doom())) abandon_grants();
   catch_up();
 }
 

@@ -46,14 +46,15 @@ inline void Sender::update_plainness() {
 
 [[gnu::always_inline]] inline void Sender::write(Piece& piece, Request& request, Link& link,
                                                  Buffer from, const Target& to, uint64_t offset,
-                                                 Immediate immediate, uint32_t identity) {
+                                                 Immediate immediate, Ledger::Place place,
+                                                 const uint32_t& identity) {
   const size_t rail = link.rail;
   piece.request = &request;
   piece.link = &link;
   piece.aim(from.data, from.bytes, to.address + offset, to.keys[rail]);
   piece.descriptor = from.handle->region->descriptors[rail];
   piece.message.data = immediate.bits;
-  if (ledger_) ledger_->note(piece, immediate, identity, from.bytes, link.rail);
+  if (ledger_) ledger_->note(piece, place, identity);
   fabric::Endpoint::submit(piece, link.data);
 }
 
@@ -61,7 +62,7 @@ inline void Sender::update_plainness() {
                                                        Buffer buffer, SlotId slot,
                                                        const Grant& grant) {
   write(piece, request, take_turn(), buffer, grant.buffer, 0,
-        Immediate::stripe_of(receiver_, slot, 0, 1), grant.sequence);
+        Immediate::stripe_of(receiver_, slot, 0, 1), {slot, 0}, grant.sequence);
 }
 
 void Sender::write_heavy(Request& request, char* data, SlotId slot) {
@@ -77,12 +78,13 @@ void Sender::write_heavy(Request& request, char* data, SlotId slot) {
     piece.posted_at = worker_.polls();
     shared_.balance.posted(rail, length);
     write(piece, request, links[rail], {data + offset, length, request.handle}, grant.buffer,
-          offset, immediate, grant.sequence);
+          offset, immediate, {slot, immediate.stripe()}, grant.sequence);
     immediate = immediate.next_stripe();
   }
 }
 
-inline void Sender::write_granted(Request& request, char* data, SlotId slot) {
+[[gnu::always_inline]] inline void Sender::write_granted(Request& request, char* data,
+                                                         SlotId slot) {
   const Buffer buffer{data, static_cast<uint32_t>(request.size), request.handle};
   if (buffer.bytes > largest_light_) return write_heavy(request, data, slot);
   write_light(shared_.pieces.take(), request, buffer, slot, mailbox_.at(slot));
@@ -165,7 +167,7 @@ Request* Sender::try_send(Buffer buffer, int tag, Request& following) {
 }
 
 // Sets grants aside, up to the first for this tag; or with none, until no eager message waits.
-std::optional<SlotId> Sender::read_grants(std::optional<int> tag) {
+[[gnu::always_inline]] inline std::optional<SlotId> Sender::read_grants(std::optional<int> tag) {
   while ((tag || watches_ != 0) && mailbox_.may_have_grant() && mailbox_.is_whole()) {
     const SlotId slot = mailbox_.slot();
     const Grant& grant = mailbox_.next();
@@ -225,7 +227,7 @@ Request* Sender::try_eager(Buffer buffer, int tag, Request& following) {
   Request& request = begin_send<Request>(following, buffer, 2);
   ++watches_;
   write(shared_.pieces.take(), request, take_turn(), buffer, bounce_, message->offset,
-        message->immediate, message->identity);
+        message->immediate, Ledger::Place::of(message->immediate), message->identity);
   return &request;
 }
 
@@ -268,7 +270,7 @@ void Sender::write_what_waits() {
     const Buffer from{static_cast<char*>(piece->local.iov_base),
                       static_cast<uint32_t>(piece->local.iov_len), piece->request->handle};
     write(*piece, *piece->request, link, from, to, piece->remote.addr - to.address, immediate,
-          piece->identity);
+          Ledger::Place::of(immediate), piece->identity);
   }
 }
 
@@ -294,8 +296,10 @@ void Sender::repair(RailId rail) {
   if (established_ && !peer_closed_ && !fault_) ledger_->repair(rail);
 }
 
-// A receiver says Bye only if every buffer that it granted is filled.
-void Sender::on_bye(uint32_t /*last_word*/) {
+// A receiver says Bye only if every buffer that it granted is filled. Its last word is whether a
+// grant may still land.
+void Sender::on_bye(uint32_t last_word) {
+  if (last_word != 0) mailbox_.retire_afterwards();
   has_all_arrived_ = ledger_ != nullptr;
   if (ledger_) ledger_->settle_all();
 }

@@ -46,7 +46,7 @@ struct Grant {
   using Words = std::array<uint64_t, 6>;
   static uint64_t check_of(const Words& w, uint64_t full_sequence) {
     const uint64_t head = fold(w[0] ^ kChecksumFactor, w[1] ^ full_sequence);
-    return fold(head ^ w[2], w[3] ^ kChecksumFactor) ^ w[4];
+    return mix(fold(head ^ w[2], w[3] ^ kChecksumFactor), w[4]);
   }
   uint64_t expected_check(uint64_t full_sequence) const {
     return check_of(std::bit_cast<Words>(*this), full_sequence);

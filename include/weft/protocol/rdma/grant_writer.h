@@ -15,7 +15,9 @@ class GrantWriter {
   GrantWriter& operator=(const GrantWriter&) = delete;
   ~GrantWriter();
 
-  bool is_ready() const { return path_ != nullptr; }
+  bool is_ready() const { return path_ != nullptr && !has_strays_; }
+  // Writes that failed and were never fenced. One could still land on a later grant.
+  bool has_strays() const { return has_strays_; }
   uint32_t staged() const { return staged_ ? staged_->local.iov_len / sizeof(Grant) : 0; }
   bool has_staged() const { return staged_ != nullptr; }
 
@@ -71,6 +73,7 @@ class GrantWriter {
   engine::Comm& comm_;
   const Target mailbox_;
   bool is_abandoned_ = false;
+  bool has_strays_ = false;
   List<fabric::Operation> in_doubt_;  // until the sender's endpoint has closed
   List<fabric::Operation> unsent_;    // until a rail is up
 };

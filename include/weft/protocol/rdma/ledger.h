@@ -13,12 +13,19 @@ class Ledger {
   Ledger& operator=(const Ledger&) = delete;
   ~Ledger();
 
-  void note(Piece& piece, Immediate immediate, uint32_t identity, uint32_t bytes, RailId rail) {
-    Record& record = record_of(immediate);
+  struct Place {
+    static Place of(Immediate immediate) {
+      if (immediate.is_eager()) return {kSlots + immediate.cell(), 0};
+      return {immediate.slot(), immediate.stripe()};
+    }
+    uint32_t record, part;
+  };
+  void note(Piece& piece, Place place, uint32_t identity) {
+    Record& record = records_[place.record];
     piece.identity = record.identity = identity;
-    record.immediate = immediate;
-    record.bytes[part_of(immediate)] = bytes;
-    record.rails[part_of(immediate)] = rail + 1;
+    record.immediate = piece.immediate();
+    record.bytes[place.part] = piece.local.iov_len;
+    record.rails[place.part] = piece.link->rail + 1;
   }
 
   void doubt(Piece& piece);  // it has failed, or was discarded
@@ -35,12 +42,6 @@ class Ledger {
     std::array<uint32_t, kMaxStripes> bytes;
   };
 
-  Record& record_of(Immediate immediate) {
-    return records_[immediate.is_eager() ? kSlots + immediate.cell() : immediate.slot()];
-  }
-  static uint32_t part_of(Immediate immediate) {
-    return immediate.is_eager() ? 0 : immediate.stripe();
-  }
   void settle(fabric::Operation& operation);
 
   std::array<Record, kSlots + kCells> records_{};

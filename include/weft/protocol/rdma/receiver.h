@@ -20,7 +20,7 @@ class Receiver final : public protocol::Receiver {
   void catch_up() override;
   void refresh() override;
   void repair(RailId rail) override { grants_.repair(rail); }
-  GrantWriter& grants() { return grants_; }
+  void grants_lost(GrantBatch& batch, const fabric::Failure* failure);
 
  private:
   Request* try_receive(std::span<const Buffer> buffers, const int* tags) override;
@@ -40,12 +40,14 @@ class Receiver final : public protocol::Receiver {
   void finish(Receive& receive, Receive::State state);
   void finish_unusually(Receive& receive);
   void give_leave();
+  void abandon_grants();
 
   wire::Offer offer() const override;
   void on_message(const wire::Message& message) override;
   void on_doubts(const Doubts& doubts);
   bool lacks(const Doubts::Write& write) const;
-  void on_peer_closed() override { grants_.abandon(); }
+  void on_peer_closed() override { abandon_grants(); }
+  uint32_t last_word() const override { return grants_.has_strays(); }
   void on_tick() override;
   bool is_mending() const override;
   void describe(const Request* request, engine::Wait& wait) const override;

@@ -41,7 +41,7 @@ class Sender final : public protocol::Sender {
 
   Link& take_turn() { return *std::exchange(turn_, turn_->next_in_turn); }
   void write(Piece& piece, Request& request, Link& link, Buffer from, const Target& to,
-             uint64_t offset, Immediate immediate, uint32_t identity);
+             uint64_t offset, Immediate immediate, Ledger::Place place, const uint32_t& identity);
   void write_light(Piece& piece, Request& request, Buffer buffer, SlotId slot, const Grant& grant);
   void write_heavy(Request& request, char* data, SlotId slot);
   void write_granted(Request& request, char* data, SlotId slot);
