@@ -11,8 +11,6 @@
 namespace weft::nccl::profiler {
 namespace {
 
-constexpr int32_t kLongestPause = 255;  // in calls
-
 std::atomic<Profiler> current{nullptr};
 std::atomic<bool> parents_may_be_blank{false};
 std::atomic<bool> has_library{false};
@@ -52,11 +50,11 @@ void look_for_library() {
 }
 
 // With no profiler loaded, NCCL leaves the event unwritten.
-void start_events(protocol::End& comm, protocol::Request* first, void* const* parents,
+void offer_events(protocol::End& comm, protocol::Request& first, void* const* parents,
                   const size_t* sizes) {
   const Profiler callback = current;
-  bool is_wanted = has_library || (!first && comm.has_had_event);
-  for (auto* request = first; request && callback && parents; request = request->next_in_group) {
+  bool is_wanted = has_library;
+  for (auto* request = &first; request && callback && parents; request = request->next_in_group) {
     void* const parent = *parents++;
     SocketEvent description{.is_receive = request->direction == protocol::Direction::receive,
                             .bytes = *sizes++};
@@ -67,12 +65,13 @@ void start_events(protocol::End& comm, protocol::Request* first, void* const* pa
         Result::ok)
       request->event = event;
     if (request->event) {
-      first->has_extras = true;
-      is_wanted = comm.has_had_event = true;
+      first.has_extras = true;
+      is_wanted = true;
     }
   }
-  comm.calls_until_profiled = comm.profiler_pause =
-      is_wanted ? 0 : std::min(16 * comm.profiler_pause + 15, kLongestPause);
+  comm.events_declined =
+      is_wanted ? 0 : std::min<size_t>(comm.events_declined + 1, kPauses.size() - 1);
+  comm.calls_until_profiled = kPauses[comm.events_declined];
 }
 
 void stop_event(protocol::Request& request) {

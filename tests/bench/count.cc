@@ -274,6 +274,12 @@ int idle(Net& net, int tests) {
 
 int refused(Net& net, int sends) {
   const Connection connection = net.connect();
+  for (int i = 0; i < kSlots; ++i) {  // a comm's first messages show whether a profiler listens
+    void *receive = net.receive(connection, i), *send = nullptr;
+    while (!(send = net.send(connection, i))) net.test_waiting(receive);
+    while (!net.test(receive)) net.test(send);
+    while (!net.test(send)) settle_simulator();
+  }
   for (int i = -2048; i < sends; ++i) {
     if (i < 0) clock_us += 1000;
     if (i == 0) start_counting();

@@ -99,15 +99,17 @@ TEST_CASE("A slot is not granted again while a failed write of its grant may lan
     REQUIRE(flow.stream.sender.done());
     REQUIRE_FALSE(flow.stream.receiver.done());
 
-    SIM(kill_rail)(kAll, kReceiver, kAll, WEFT_SIM_ERRORS);
+    for (int rail = 0; rail < kRails; ++rail)
+      job.fail_path(kReceiver, rail, kSender, WEFT_SIM_ERRORS);
     SIM(let_go)();
-    job.spin(2000);
+    job.pace = {250, 0, 20};
+    job.settle();
+    INFO(whole_log());
     REQUIRE(flow.stream.receiver.done());
 
     job.restore();
     const uint64_t grants = SIM(activity)(kAll, kReceiver).writes;
     add_round(flow);
-    job.pace = {250, 0, 20};
     job.settle();
     CHECK(SIM(activity)(kAll, kReceiver).writes == grants);
     CHECK(flow.stream.receiver.failed());

@@ -37,8 +37,7 @@ class End : public engine::Comm {
 
   // For nccl/profiler.h.
   int32_t calls_until_profiled = 0;
-  int32_t profiler_pause = 0;
-  bool has_had_event = false;
+  uint8_t events_declined = 0;
 
  protected:
   End(engine::Peer& peer, wire::CommId id, engine::Habits habits, RequestSource& source,
