@@ -3,16 +3,10 @@
 #include <algorithm>
 
 namespace weft::protocol {
-namespace {
-
-constexpr uint32_t kFirstSize = 4, kGrowth = 4;
-
-}  // namespace
-
 RequestRing::RequestRing(End& comm, RequestSource& source, Direction direction, uint32_t most_held)
     : comm_(comm), source_(source), direction_(direction), limit_(most_held + 1) {
   source_.count_rings(1, limit_);
-  grow(kFirstSize);
+  grow(kFirstRing);
   next_ = last_->successor;
 }
 
@@ -35,7 +29,7 @@ void RequestRing::grow(uint32_t wanted) {
 [[gnu::noinline]] Request* RequestRing::make_room() {
   uint32_t held = 0;
   for_each([&](const Request& request) { held += request.holds != 0; });
-  if (2 * held >= size()) grow(std::min(kGrowth * size(), limit_));
+  if (2 * held >= size()) grow(std::min(kRingGrowth * size(), limit_));
   for (Request* request = next_->successor; request != next_; request = request->successor)
     if (request->holds == 0) return request;
   return nullptr;

@@ -46,7 +46,8 @@ TEST_CASE("Grants have endpoints of their own, in the low-latency class", "[gran
 }
 
 TEST_CASE("On the efa fabric, grants take no further endpoint", "[grants][sim][rdma][plain]") {
-  isolated(eight_devices({"WEFT_SIM_RELEASE=2.0"}), [] {
+  // A build on headers older than 1.18 has native writes only if it asks.
+  isolated(eight_devices({"WEFT_SIM_RELEASE=2.0", "FI_EFA_USE_DEVICE_RDMA=1"}), [] {
     Cluster job(2);
     job.connect(kSender, kReceiver);
     job.finish();

@@ -18,14 +18,22 @@ struct Cost {
   std::set<int> spoke;
 };
 
-// What the job spends on getting one more message through every comm, and in the next 0.5 s.
-Cost cost_of(Cluster& job, const char* what, const std::function<void()>& fault) {
+// All jobs of a process share its NICs, whose retired queue pairs later endpoints pass over. So
+// each size of job loses another rail.
+struct Trial {
+  int size, rail;
+};
+constexpr std::array<Trial, 3> kTrials{{{4, 1}, {16, 2}, {64, 3}}};
+
+// What the job spends on getting one more message through every comm, and in the next 1.5 s. Ranks
+// that share a NIC take that long to reopen.
+Cost cost_of(Cluster& job, int rail, const char* what, const std::function<void()>& fault) {
   job.warm_up();
   SIM(reseed)(job.size());
   driver::clear_log();
   fault();
   job.exchange();
-  for (int tick = 0; tick < 5; ++tick) {
+  for (int tick = 0; tick < 15; ++tick) {
     job.spin(10);
     advance_clock(100);
   }
@@ -33,7 +41,7 @@ Cost cost_of(Cluster& job, const char* what, const std::function<void()>& fault)
   Cost cost;
   for (int rank = 0; rank < job.size(); ++rank) {
     const WeftSimActivity all = SIM(activity)(kAll, rank);
-    const WeftSimActivity bad = job.activity(rank, kBadRail);
+    const WeftSimActivity bad = job.activity(rank, rail);
     CAPTURE(what, rank);
     CHECK(all.closed == bad.closed);
     CHECK(all.opened == all.closed);
@@ -68,46 +76,48 @@ void flap(Cluster& job, int rank, int times) {
 }  // namespace
 
 TEST_CASE("In a ring, one NIC's failure costs the same at any size", "[scale][sim][failover]") {
-  isolated(eight_devices(), [] {
-    for (const WeftSimFault how : {WEFT_SIM_ERRORS, WEFT_SIM_SILENT}) {
-      std::vector<Cost> costs;
-      for (const int size : {4, 16, 64}) {
-        CAPTURE(how, size);
-        Cluster job(size);
-        job.connect_ring();
-        const Cost& cost = costs.emplace_back(
-            cost_of(job, how == WEFT_SIM_SILENT ? "ring, silent NIC" : "ring, failed NIC",
-                    [&] { job.fail_nic(0, kBadRail, how); }));
-        // Its neighbours close, theirs are told, and nobody else hears of it.
-        CHECK(cost.fenced.contains(0));
-        CHECK(std::ranges::includes(std::set{0, 1, size - 1}, cost.fenced));
-        CHECK(std::ranges::includes(std::set{0, 1, 2, size - 2, size - 1}, cost.spoke));
-        CHECK(cost.reopened <= 2 * costs.front().reopened);
-        CHECK(cost.messages <= 2 * costs.front().messages);
-      }
+  const auto check_rings = [](WeftSimFault how) {
+    std::vector<Cost> costs;
+    for (const Trial& trial : kTrials) {
+      const int size = trial.size;
+      CAPTURE(how, size);
+      Cluster job(size);
+      job.connect_ring();
+      const Cost& cost = costs.emplace_back(
+          cost_of(job, trial.rail, how == WEFT_SIM_SILENT ? "ring, silent NIC" : "ring, failed NIC",
+                  [&] { job.fail_nic(0, trial.rail, how); }));
+      // Its neighbours close, theirs are told, and nobody else hears of it.
+      CHECK(cost.fenced.contains(0));
+      CHECK(std::ranges::includes(std::set{0, 1, size - 1}, cost.fenced));
+      CHECK(std::ranges::includes(std::set{0, 1, 2, size - 2, size - 1}, cost.spoke));
+      CHECK(cost.reopened <= costs.front().reopened);
+      CHECK(cost.messages <= 2 * costs.front().messages);
     }
-  });
+  };
+  isolated(eight_devices(), [&] { check_rings(WEFT_SIM_ERRORS); });
+  isolated(eight_devices(), [&] { check_rings(WEFT_SIM_SILENT); });
 }
 
 TEST_CASE("In an all-to-all, only the ends of the failed paths reopen", "[scale][sim][failover]") {
   constexpr uint64_t kMessagesForEachSession = 40;  // each goes on four rails, and is acknowledged
   isolated(eight_devices(), [] {
-    for (const int size : {4, 16, 64}) {
+    for (const Trial& trial : kTrials) {
+      const int size = trial.size;
       CAPTURE(size);
       Cluster job(size);
       connect_all(job);
       const uint64_t sessions_of_rank = uint64_t{2} * (size - 1);
 
-      const Cost path = cost_of(job, "all-to-all, failed path",
-                                [&] { job.fail_path(0, kBadRail, 1, WEFT_SIM_ERRORS); });
+      const Cost path = cost_of(job, trial.rail, "all-to-all, failed path",
+                                [&] { job.fail_path(0, trial.rail, 1, WEFT_SIM_ERRORS); });
       CHECK(path.fenced == std::set{0, 1});
       CHECK(path.messages <= 2 * sessions_of_rank * kMessagesForEachSession);
 
       // Here every rank talks to the NIC.
       job.restore();
       job.trickle(3, 1000);
-      const Cost nic = cost_of(job, "all-to-all, failed NIC",
-                               [&] { job.fail_nic(2, kBadRail, WEFT_SIM_ERRORS); });
+      const Cost nic = cost_of(job, trial.rail, "all-to-all, failed NIC",
+                               [&] { job.fail_nic(2, trial.rail, WEFT_SIM_ERRORS); });
       CHECK(nic.fenced.contains(2));
       CHECK(nic.messages <= size * sessions_of_rank * kMessagesForEachSession);
     }

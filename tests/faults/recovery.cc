@@ -181,9 +181,14 @@ TEST_CASE("Pings to silent rails do not pile up", "[recovery][sim][failover][lon
 
     job.restore();
     job.trickle(70, 1000);
-    const uint64_t before = job.activity(0, 1).writes_with_data;
-    job.exchange();
-    CHECK(job.activity(0, 1).writes_with_data - before >= 5);
+    job.finish();
+    for (Flow& flow : job.flows()) {  // one at a time, so that each message takes every rail
+      CAPTURE(flow.to);
+      const uint64_t before = job.activity(0, 1).writes_with_data;
+      add_round(flow);
+      job.finish();
+      CHECK(job.activity(0, 1).writes_with_data > before);
+    }
   });
 }
 

@@ -7,6 +7,7 @@ need jq
 root=$(realpath "$(dirname "$0")/../..")
 "$root/tests/fixtures/run" desktop true || skip "the fixture machines cannot be mounted"
 export INNER_PLUGIN=$build/libnccl-net-weft.so WEFT_SIM_NICS=8 WEFT_SIM_RELEASE=1.22 WEFT_SIM_GDR=0
+export FI_EFA_USE_DEVICE_RDMA=1 # or a build on headers older than 1.18 has no native writes
 p5=("$root/scripts/simulate" --built "$build" p5)
 
 # The first passes on Weft's facts but not its log, and the second the reverse.

@@ -8,11 +8,12 @@ root=$(realpath "$(dirname "$0")/../..")
 "$root/tests/fixtures/run" desktop true || skip "the fixture machines cannot be mounted"
 export NCCL_NET_PLUGIN=$build/libnccl-net-weft.so OFI_NCCL_RAIL_FAILOVER=1
 
-# examine ARGUMENT...: those of scripts/simulate. The status depends on the machine's memory limit.
+# examine ARGUMENT...: those of scripts/simulate. The status depends on the machine's memory limit,
+# and one warning on its libfabric.
 examine() {
   output=$("$root/scripts/simulate" --built "$build" "$@" "$weft" doctor --json \
     --timeout "${timeout_s:-30}") || true
-  holds 'all(.findings[]; .check != "log")'
+  holds 'all(.findings[]; .check != "log" or (.message | test("^libfabric API .* too old for EFA")))'
 }
 count_is() { holds "[.findings[] | select(.check == \"failover\")] | length == $1"; }
 
@@ -46,5 +47,5 @@ finds warning failover '^the sendrecv protocol has no failover'
 count_is 1
 
 echo "a libfabric that is too old for it"
-WEFT_SIM_NICS=4 WEFT_SIM_RELEASE=1.22 examine p5
+FI_EFA_USE_DEVICE_RDMA=1 WEFT_SIM_NICS=4 WEFT_SIM_RELEASE=1.22 examine p5
 finds warning failover '^Failover needs libfabric 2.1 or newer.* => .*EFA installer'

@@ -44,6 +44,9 @@ struct Request {
   void* event = nullptr;  // a profiler's
 };
 
+// A ring that has grown once holds the 8 requests that NCCL keeps outstanding.
+inline constexpr uint32_t kFirstRing = 4, kRingGrowth = 3;
+
 // A worker's requests of one kind. It keeps enough for what NCCL has outstanding on every comm, and
 // for any one comm to reach its limit.
 class RequestSource {
@@ -63,8 +66,7 @@ class RequestPool final : public RequestSource {
   explicit RequestPool(Owner& owner) : pool_(owner) {}
 
   void count_rings(int change, uint32_t limit) override {
-    constexpr size_t kForEach = 16;
-    pool_.reserve(limit + (rings_ + change) * kForEach);
+    pool_.reserve(limit + (rings_ + change) * kFirstRing * kRingGrowth);
     rings_ += change;
   }
   T& lend() override { return pool_.take(); }

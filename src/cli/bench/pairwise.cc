@@ -132,20 +132,29 @@ class Pairwise {
     session->quit();
   }
 
-  // All pairs run at once, each with a count that suits its own pace.
+  // All pairs run at once, each with a count that suits its own pace. The fastest of some laps
+  // counts, so that a moment in which a host was busy does not pass for a slow rail.
   void stream(Session& session, const Role& role, const std::vector<int>& receivers,
               Matrix& matrix) {
     constexpr uint64_t kTrial = 2;
+    constexpr int kLaps = 3;
     session.open(role);
-    const std::vector<Sample> trial = session.measure(survey_.size, kTrial);
-    const auto count_for = [&](int sender_rank) -> uint64_t {
-      const double trial_s = trial[sender_rank].timed_s;
-      if (plan_.iterations > 0) return plan_.iterations;
-      return std::max(kTrial,
-                      trial_s > 0 ? static_cast<uint64_t>(kTrial * plan_.seconds / trial_s) : 0);
-    };
-    const std::vector<Sample> samples = session.measure(
-        survey_.size, count_for(role.leads || role.peers.empty() ? group_.rank() : role.peers[0]));
+    std::vector<Sample> total = session.measure(survey_.size, kTrial);
+    const int leader = role.leads || role.peers.empty() ? group_.rank() : role.peers[0];
+    double pace = total[leader].rate();
+    std::vector<double> fastest(total.size());
+    for (int lap = 0; lap < kLaps; ++lap) {
+      const uint64_t count =
+          plan_.iterations > 0
+              ? plan_.iterations
+              : std::max(kTrial, static_cast<uint64_t>(pace * plan_.seconds / kLaps));
+      const std::vector<Sample> samples = session.measure(survey_.size, count);
+      for (size_t rank = 0; rank < samples.size(); ++rank) {
+        total[rank].add_serial(samples[rank]);
+        fastest[rank] = std::max(fastest[rank], samples[rank].rate());
+      }
+      pace = fastest[leader];
+    }
     session.close();
     const std::vector<std::string> failures = group_.all_gather(session.failure());
 
@@ -153,17 +162,16 @@ class Pairwise {
       if (receivers[sender] < 0) continue;
       const int from = ranks_[sender];
       const int to = ranks_[receivers[sender]];
-      Sample received = trial[to];
-      received.add_serial(samples[to]);
+      const Sample& received = total[to];
       Cell& cell = matrix.cells[sender][receivers[sender]];
       if (!failures[from].empty() || !failures[to].empty()) {
         const int witness =
             failures[from].empty() || failures[from] == kPeerDidNotListen ? to : from;
         cell = {State::unreachable, 0, group_.host(witness) + ": " + failures[witness]};
       } else {
-        const auto bytes = static_cast<double>(samples[from].messages * survey_.size);
         cell = {received.wrong_bytes ? State::wrong : State::ok,
-                bytes / samples[from].timed_s * 1e-9, received.first_wrong.data()};
+                fastest[from] * static_cast<double>(survey_.size) * 1e-9,
+                received.first_wrong.data()};
       }
     }
   }

@@ -70,6 +70,8 @@ struct Sample {
   int64_t memory_bytes = 0;             // growth of the resident set
   std::array<char, 200> first_wrong{};  // says where
 
+  double rate() const { return timed_s > 0 ? static_cast<double>(messages) / timed_s : 0; }
+
   // Adds what another thread or rank did at the same time, or what happened afterwards.
   void add_parallel(const Sample& other);
   void add_serial(const Sample& other);
