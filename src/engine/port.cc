@@ -30,13 +30,13 @@ void Port::post_receives() {
 }
 
 Port::Inbound::Inbound(Port& owner)
-    : Receive(owner.worker_.roster()), port(owner), buffer(owner.worker_.mailroom().incoming) {
-  local = {buffer.data, wire::Message::kMaxSize};
-  descriptor = buffer.region->descriptors[port.id_.rail];
+    : Lease(owner.worker_.mailroom().incoming), Receive(owner.worker_.roster()), port(owner) {
+  local = {data, wire::Message::kMaxSize};
+  descriptor = region->descriptors[port.id_.rail];
 }
 
 void Port::Inbound::completed(const fabric::Completion& completion) {
-  const auto& received = *reinterpret_cast<const wire::Message*>(buffer.data);
+  const auto& received = *reinterpret_cast<const wire::Message*>(data);
   if (wire::is_valid(received, completion.len)) port.worker_.peers().deliver(received, port.id_);
   fabric::Endpoint::submit(*this, port.endpoint_.receives(Lane::control_in));
 }

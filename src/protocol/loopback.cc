@@ -55,7 +55,8 @@ void Loopback::copy(Request& request, Buffer to, const void* from, const memory:
   start_copies();
 }
 
-// A copy needs nothing from the peer, but a rail that reaches it is the likeliest to work.
+// A copy needs nothing from the peer, but a rail that reaches it is the likeliest to work. One that
+// has failed a copy comes last, so that every rail gets its turn before the comm gives up.
 void Loopback::start_copies() {
   engine::Worker& worker = comm_.worker();
   if (unstarted_.empty() || comm_.has_failed()) return;
@@ -64,7 +65,9 @@ void Loopback::start_copies() {
     open.set(rail, worker.rail(rail).is_open());
     trusted.set(rail, open.has(rail) && !worker.domains().is_down(rail));
   }
-  for (const RailSet rails : {comm_.peer().links().usable() & open, trusted, open})
+  const RailSet usable = comm_.peer().links().usable() & open, unfailed(~failed_copies_.bits());
+  for (const RailSet rails :
+       {usable & unfailed, trusted & unfailed, open & unfailed, trusted, open})
     while (!rails.empty() && !unstarted_.empty())
       post(static_cast<OwnRead&>(*unstarted_.pop()), rails.after(RailId(turn_++ % kMaxRails)));
 }
@@ -78,6 +81,7 @@ void Loopback::finish(OwnRead& read) {
     --request.pending;
   } else {
     failing_since_ms_.reset();
+    failed_copies_.set(read.rail, false);
     placed(read.rail);
     owner_.copied(request);
   }
@@ -112,6 +116,7 @@ void Loopback::rail_closed(RailId rail) {
     if (read.rail != rail) return in_doubt_.push(read);
     if (read.request->direction == Direction::flush) return finish(read);
     unstarted_.push(read);
+    failed_copies_.set(rail);
     if (!failing_since_ms_) failing_since_ms_ = posted_[rail].at_ms;
     if (++read.failures > kMostAttempts) give_up(kCannotCopy, rail);
   });
@@ -132,13 +137,15 @@ void Loopback::tick() {
   constexpr uint32_t kFewestAnswers = 4;
   const uint64_t heard = comm_.peer().messages_heard();
   const bool others_work = std::exchange(messages_heard_, heard) != heard || comm_.peer().doom();
+  // The rails are tried in turn, and all must fit into the timeout.
+  const uint64_t patience_ms = worker.timing().rail_timeout_ms / (failing_since_ms_ ? 2 : 1);
   for (const RailId rail : RailSet::first(worker.rails())) {
     Posted& posted = posted_[rail];
     if (posted.count == 0) continue;
     posted.answers += others_work;
     const uint64_t silence_ms = worker.now_ms() - posted.at_ms;
-    if (worker.failover() && silence_ms >= worker.timing().rail_timeout_ms &&
-        posted.answers >= kFewestAnswers && posted.at_ms < worker.rail(rail).cleared_before_ms()) {
+    if (worker.failover() && silence_ms >= patience_ms && posted.answers >= kFewestAnswers &&
+        posted.at_ms < worker.rail(rail).cleared_before_ms()) {
       worker.rail(rail).fail_locally("a read of this host's memory did not end");
     } else if (silence_ms >= timeout_s * uint64_t{1000}) {
       mark("own-read-lost");

@@ -217,6 +217,26 @@ TEST_CASE("A NIC whose loopback alone fails is failed over, and backs off",
   });
 }
 
+TEST_CASE("A copy to the GPU finds the one NIC that can make it",
+          "[recovery][sim][failover][gpu]") {
+  isolated(eight_devices({"OFI_NCCL_PEER_TIMEOUT=10"}), [] {
+    for (int whole = 0; whole < kRails; ++whole) {
+      CAPTURE(whole);
+      Cluster job(2);
+      Flow& flow = job.connect(0, 1, 64);
+      job.warm_up();
+      for (int rail = 0; rail < kRails; ++rail) {
+        if (rail != whole) job.fail_path(1, rail, 1, WEFT_SIM_SILENT);
+      }
+      flow.stream.sender.add_rounds(1);  // it goes early
+      job.spin(100);
+      flow.stream.receiver.add_rounds(1);
+      job.finish();
+      CHECK(job.memory_stays_untouched());
+    }
+  });
+}
+
 TEST_CASE("A peer's end is blamed on no rail", "[recovery][sim][failover]") {
   isolated(eight_devices(), [] {
     for_each_seed(20, [](uint64_t seed) {

@@ -110,8 +110,10 @@ void End::step() {
 }
 
 std::string End::describe() const {
-  return format("%s (seed %" PRIu64 ") with %" PRIu64 " posted and %" PRIu64 " of %" PRIu64 " done",
-                comm_.sends() ? "sender" : "receiver", style_.seed, posted_, completed_, total_);
+  return format("%s%s (seed %" PRIu64 ") with %" PRIu64 " posted and %" PRIu64 " of %" PRIu64
+                " done",
+                failed() ? "failed " : "", comm_.sends() ? "sender" : "receiver", style_.seed,
+                posted_, completed_, total_);
 }
 
 Status End::release() {

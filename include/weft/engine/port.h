@@ -31,14 +31,13 @@ class Port final : fabric::Endpoint::Owner {
   void post_receives();  // as many as are missing
 
  private:
-  struct Inbound final : fabric::Receive {
+  struct Inbound final : memory::Lease, fabric::Receive {
     explicit Inbound(Port& owner);
     void completed(const fabric::Completion& completion) override;
     void failed(const fabric::Failure& failure) override;
     void discarded() override {}
 
     Port& port;
-    const memory::Lease buffer;
   };
 
   void endpoint_failed(const fabric::Failure& failure) override;

@@ -7,7 +7,8 @@
 namespace weft::fabric {
 
 // All the operations of one worker, for a closing endpoint to find its own among. They must last
-// until it has closed, so they live in pools.
+// until it has closed, so they live in pools. One is enrolled as its Verb is made, so whatever
+// else it needs and may not get, such as a buffer, must be an earlier base.
 //
 // Where a provider may report an operation that has ended, its address will not do as its name: by
 // then it may be somebody else's transfer. There a ticket names one use of it. The low bits are its

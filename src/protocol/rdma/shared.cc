@@ -38,9 +38,9 @@ Piece::Piece(Shared& owner) : Write(owner.worker.roster()), shared(owner) {
 }
 
 GrantBatch::GrantBatch(Shared& owner)
-    : Write(owner.worker.roster()), shared(owner), source(owner.grant_sources) {
+    : Lease(owner.grant_sources), Write(owner.worker.roster()), shared(owner) {
   flags = completion_level(owner.worker);
-  local.iov_base = source.data;
+  local.iov_base = data;
 }
 
 Shared::Shared(engine::Worker& owner)

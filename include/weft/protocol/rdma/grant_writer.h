@@ -57,7 +57,7 @@ class GrantWriter {
   [[gnu::always_inline]] void post(GrantBatch& batch, size_t slot, size_t bytes) {
     const size_t rail = rail_;
     batch.rail = rail_;
-    batch.descriptor = batch.source.region->descriptors[rail];
+    batch.descriptor = batch.region->descriptors[rail];
     batch.aim(batch.local.iov_base, bytes, mailbox_.address + slot * sizeof(Grant),
               mailbox_.keys[rail]);
     fabric::Endpoint::submit(batch, *path_);

@@ -59,7 +59,7 @@ struct Piece final : fabric::Write {
 };
 
 // A write of grants for neighbouring slots.
-struct GrantBatch final : fabric::Write {
+struct GrantBatch final : memory::Lease, fabric::Write {
   static constexpr size_t kMostBytes = 8 * sizeof(Grant);
 
   explicit GrantBatch(Shared& owner);
@@ -68,7 +68,6 @@ struct GrantBatch final : fabric::Write {
   void discarded() override;
 
   Shared& shared;
-  const memory::Lease source;
   Request* first = nullptr;
   RailId rail{};
 };
