@@ -15,7 +15,7 @@ constexpr uint32_t kMostFruitlessFailures = 16;
 
 Liveness::Verdict Liveness::tick(const Sight& sight) {
   if (sight.data_moved) {
-    heard_at_ms_ = sight.now_ms;
+    heard_at_ms_ = rail_heard_at_ms_ = sight.now_ms;
     fruitless_failures_ = 0;
   }
   if (sight.in_use) in_use_at_ms_ = sight.now_ms;
@@ -25,6 +25,7 @@ Liveness::Verdict Liveness::tick(const Sight& sight) {
   }
   // Silence counts only from the moment that something began to wait.
   heard_at_ms_ = std::max(heard_at_ms_, sight.waiting_since_ms);
+  rail_heard_at_ms_ = std::max(rail_heard_at_ms_, sight.waiting_since_ms);
   barren_ms_ = 0;
   phase_ = sight.in_use && !sight.has_closed_comms ? Phase::working : Phase::unused;
   return phase_ == Phase::unused ? judge_disuse(sight) : Verdict::none;
@@ -34,6 +35,10 @@ Liveness::Verdict Liveness::judge_stall(const Sight& sight) {
   const uint64_t silence_ms = sight.now_ms - heard_at_ms_;
   if (sight.unreachable && silence_ms >= kUnreachableMs) return Verdict::unreachable;
   if (timing_.peer_timeout_ms != 0 && silence_ms >= timing_.peer_timeout_ms) return Verdict::silent;
+  // A rail is blamed only in rounds that the peer answers, and a stray message need not be one.
+  if (timing_.failover && timing_.peer_timeout_ms != 0 &&
+      sight.now_ms >= rail_heard_at_ms_ + timing_.peer_timeout_ms + 2 * timing_.round_ms)
+    return Verdict::rails_silent;
   if (sight.now_ms < pinged_at_ms_ + timing_.round_ms) return Verdict::none;
   pinged_at_ms_ = sight.now_ms;
   const bool answered = std::exchange(messages_at_ping_, messages_) != messages_;

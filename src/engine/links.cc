@@ -157,7 +157,7 @@ void Links::tick(uint64_t waiting_since_ms, uint64_t answered_ms) {
     sight.cleared_before_ms =
         peer_.courier().lacks_room({rail, Role::data}) ? 0 : worker_.rail(rail).cleared_before_ms();
     const Health::Actions actions = state.health.tick(sight);
-    if (actions & Health::kLose) return peer_.lose_to_silence(rail);
+    if (actions & Health::kLose) return peer_.lose_silent_rail(rail);
     if (actions & Health::kAsk || (actions & Health::kWarn && state.error.empty()))
       state.error = "no answer, while other endpoints answer";
     pinged |= actions & Health::kPing && state.health.phase() != Phase::up && !state.outage;

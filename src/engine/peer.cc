@@ -157,6 +157,7 @@ void Peer::on_probe(const wire::Probe& probe, PortId port) {
     if (port.role == courier_.carrier_role())  // a fence, too, gives up an address
       condemn(network_fault(port.rail, "its endpoint has closed, and another has the address"));
   } else if (probe.subject.rail != wire::Subject::kNoRail) {
+    if (probe.role == wire::Probe::pong) liveness_.hear_rail(worker_.now_ms());
     links_.on_probe(probe);
   } else if (probe.role == wire::Probe::ping) {
     courier_.answer(port, {.role = wire::Probe::pong, .pinged_at_ms = probe.pinged_at_ms});
@@ -202,7 +203,8 @@ void Peer::tick(uint64_t waiting_since_ms, size_t closed_comms) {
   const RailId first{0};
   switch (verdict) {
     case Verdict::unreachable: return lose(first, "no rail reaches the peer: " + last_error_);
-    case Verdict::silent: return lose_to_silence(first);
+    case Verdict::silent: return lose_to_silence(first, "");
+    case Verdict::rails_silent: return lose_to_silence(first, " on any rail that carries data");
     case Verdict::no_rail:
       return condemn(network_fault(first, "no rail is left that carries data to the peer"));
     case Verdict::abandoned: return condemn(network_fault(first, "no answer"));
@@ -237,10 +239,12 @@ void Peer::lose(RailId rail, const std::string& cause) {
   condemn(network_fault(rail, cause));
 }
 
-void Peer::lose_to_silence(RailId rail) {
-  const bool only_this_rail = liveness_.answered_lately(worker_.now_ms());
-  condemn(network_fault(rail, format("no answer%s for %ld s (OFI_NCCL_PEER_TIMEOUT)",
-                                     only_this_rail ? " on this rail alone" : "",
+void Peer::lose_silent_rail(RailId rail) {
+  lose_to_silence(rail, liveness_.answered_lately(worker_.now_ms()) ? " on this rail alone" : "");
+}
+
+void Peer::lose_to_silence(RailId rail, const char* where) {
+  condemn(network_fault(rail, format("no answer%s for %ld s (OFI_NCCL_PEER_TIMEOUT)", where,
                                      static_cast<long>(worker_.settings().peer_timeout_s))));
   // Nothing can still be in flight after so long.
   for_each_comm([&](Comm& comm) {

@@ -18,9 +18,12 @@ RequestRing::~RequestRing() {
 }
 
 void RequestRing::grow(uint32_t wanted) {
-  for (uint16_t place = last_ ? size() : 0; place < wanted; ++place) {
+  for (uint32_t place = last_ ? size() : 0; place < wanted; ++place) {
     Request& added = source_.lend();
-    added = {.comm = &comm_, .successor = &added, .place = place, .direction = direction_};
+    added = {.comm = &comm_,
+             .successor = &added,
+             .place = static_cast<uint16_t>(place),
+             .direction = direction_};
     if (last_) std::swap(added.successor, last_->successor);
     last_ = &added;
   }

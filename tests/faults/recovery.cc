@@ -219,7 +219,7 @@ TEST_CASE("A NIC whose loopback alone fails is failed over, and backs off",
 
 TEST_CASE("A copy to the GPU finds the one NIC that can make it",
           "[recovery][sim][failover][gpu]") {
-  isolated(eight_devices({"OFI_NCCL_PEER_TIMEOUT=10"}), [] {
+  isolated(eight_devices({"OFI_NCCL_PEER_TIMEOUT=8"}), [] {
     for (int whole = 0; whole < kRails; ++whole) {
       CAPTURE(whole);
       Cluster job(2);

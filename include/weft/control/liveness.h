@@ -26,15 +26,28 @@ class Liveness {
     bool unreachable = false;  // messages have failed, on every rail that is not known to be down
   };
 
-  enum class Verdict : uint8_t { none, ping, silent, unreachable, no_rail, abandoned };
+  enum class Verdict : uint8_t {
+    none,
+    ping,
+    silent,
+    rails_silent,
+    unreachable,
+    no_rail,
+    abandoned
+  };
 
   Liveness(const Timing& timing, uint64_t now_ms)
-      : timing_(timing), heard_at_ms_(now_ms), message_at_ms_(now_ms), in_use_at_ms_(now_ms) {}
+      : timing_(timing),
+        heard_at_ms_(now_ms),
+        rail_heard_at_ms_(now_ms),
+        message_at_ms_(now_ms),
+        in_use_at_ms_(now_ms) {}
 
   void hear_message(uint64_t now_ms) {
     heard_at_ms_ = message_at_ms_ = now_ms;
     ++messages_;
   }
+  void hear_rail(uint64_t now_ms) { rail_heard_at_ms_ = now_ms; }  // a pong for a data endpoint
   Verdict tick(const Sight& sight);
 
   // A write has failed and left no rail up. True once that has happened too often, with none
@@ -51,7 +64,8 @@ class Liveness {
 
   const Timing& timing_;
   Phase phase_ = Phase::working;
-  uint64_t heard_at_ms_;  // in any way; or when we began to listen
+  uint64_t heard_at_ms_;       // in any way; or when we began to listen
+  uint64_t rail_heard_at_ms_;  // likewise, but only data and the pongs of rails count
   uint64_t message_at_ms_;
   uint64_t in_use_at_ms_;
   uint64_t pinged_at_ms_ = 0;

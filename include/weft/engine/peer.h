@@ -50,7 +50,7 @@ class Peer : public Listed<> {  // among those that may be over
   std::string note(const fabric::Failure& failure);  // counts it, and gives its words
   void message_failed(PortId port, const fabric::Failure& failure);
   void lose(RailId rail, const std::string& cause);  // on the provider's word
-  void lose_to_silence(RailId rail);
+  void lose_silent_rail(RailId rail);
   void lost_last_rail(RailId rail, const std::string& cause);
 
   void collect_if_over();
@@ -77,6 +77,7 @@ class Peer : public Listed<> {  // among those that may be over
   int waiting_listeners = 0;  // that hold a call from it
 
  private:
+  void lose_to_silence(RailId rail, const char* where);
   uint64_t outstanding() const { return links_.outstanding() + courier_.outstanding(); }
   void send_hello();
   void dispatch(const wire::Message& message, PortId port);
