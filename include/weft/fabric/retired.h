@@ -17,7 +17,7 @@ class Retired {
   struct Key {
     uint64_t key;
     uintptr_t begin, end;
-    auto operator<=>(const Key&) const = default;
+    auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): its "< 0"
   };
   static constexpr size_t kKeys = 4096;
   // The last few addresses are kept for good, and more while they are young.
