@@ -13,9 +13,9 @@
 namespace weft::engine {
 namespace {
 
-// How long data that was already on its way has to arrive after the peer is known to be gone: about
-// a second, but in ticks, so that a pause of this process cannot use it up.
-constexpr uint32_t kGraceTicks = 10;
+// How long data that was already on its way has to arrive after the peer is known to be gone. No
+// one tick counts for more than half, so that a pause of this process cannot use it up.
+constexpr uint64_t kGraceMs = 1000;
 
 // With PXN, NCCL before 2.27 polls several handles for one shared comm, and an error from a loser
 // ends the job. The winner's answer left before the loser's rejection, so this is ample.
@@ -185,14 +185,17 @@ std::optional<Wait> Comm::tick() {
   }
   on_tick();
   const auto wait = fault_ ? std::nullopt : longest_wait();
-  if (!wait || std::exchange(waited_since_ms_, wait->since_ms) != wait->since_ms) doomed_ticks_ = 0;
+  if (!wait || std::exchange(waited_since_ms_, wait->since_ms) != wait->since_ms) doomed_ms_ = 0;
   if (!wait || !doom_) return wait;
-  // It may take the silence of every NIC to find one that works.
-  const uint64_t mending_ticks = kMaxRails * worker_.timing().rail_timeout_ms / control::kTickMs;
-  const bool mends = worker_.failover() && is_mending();
-  if (++doomed_ticks_ > kGraceTicks + (mends ? mending_ticks : 0))
+  // It may take the silence of every NIC to find one that works. A refused call has nothing to
+  // mend.
+  const bool mends = worker_.failover() && wait->requests != 0 && is_mending();
+  const uint64_t mending_ms = mends ? kMaxRails * worker_.timing().rail_timeout_ms : 0;
+  const uint64_t before_ms = doomed_ms_;
+  doomed_ms_ += std::min(worker_.tick_length_ms(), kGraceMs / 2);
+  if (doomed_ms_ > kGraceMs + mending_ms)
     fail(doom_);
-  else if (mends && peer_.doom() && doomed_ticks_ % kGraceTicks == 0)
+  else if (mends && peer_.doom() && doomed_ms_ / kGraceMs != before_ms / kGraceMs)
     peer_.links().fence_busy_rails();  // a lost peer is not probed
   return wait;
 }

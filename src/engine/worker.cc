@@ -213,7 +213,9 @@ void Worker::look_at_clock() {
   clock_at_look_ms_.store(clock_ms, std::memory_order_relaxed);
   if (!sweep_.is_under_way()) {
     if (clock_ms < clock_at_tick_ms_ + control::kTickMs) return;
-    now_ms_ += std::min(clock_ms - std::exchange(clock_at_tick_ms_, clock_ms), kLongestTickMs);
+    tick_length_ms_ =
+        std::min(clock_ms - std::exchange(clock_at_tick_ms_, clock_ms), kLongestTickMs);
+    now_ms_ += tick_length_ms_;
     sweep_.begin(clock_ms);
   }
   sweep_.do_slice();

@@ -237,6 +237,28 @@ TEST_CASE("A copy to the GPU finds the one NIC that can make it",
   });
 }
 
+TEST_CASE("A sender that outlasts its receiver's close hears of it promptly",
+          "[recovery][sim][failover]") {
+  isolated(eight_devices(), [] {
+    Cluster job(2);
+    Flow& flow = job.connect(0, 1);
+    job.warm_up();
+    // The receiver closes while a send that it has is still unconfirmed.
+    add_round(flow);
+    for (int steps = 0; steps < 100; ++steps) flow.stream.receiver.step();
+    SIM(detain_write)(WEFT_SIM_AFTER_LANDING);
+    job.run_until([&] { return flow.stream.receiver.done(); });
+    close_end(flow.stream.receiver, flow.link.receive);
+    job.spin(100);
+    REQUIRE_FALSE(flow.stream.sender.done());
+    SIM(let_go)();
+    job.finish();
+
+    flow.stream.sender.add_rounds(1);
+    CHECK(seconds_to_fail(flow.stream.sender, 2, kInProcess) <= 2);
+  });
+}
+
 TEST_CASE("A peer's end is blamed on no rail", "[recovery][sim][failover]") {
   isolated(eight_devices(), [] {
     for_each_seed(20, [](uint64_t seed) {

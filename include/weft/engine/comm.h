@@ -115,7 +115,7 @@ class Comm : public Listed<Deferred>, public Listed<Finished> {
   std::optional<uint64_t> rejection_seen_at_ms_;
   List<memory::Handle> handles_;
   uint64_t waited_since_ms_ = 0;  // as of the last tick
-  uint32_t doomed_ticks_ = 0;     // of that wait
+  uint64_t doomed_ms_ = 0;        // of that wait
 };
 
 // A call that NCCL would retry, and does not, stops counting as a wait.

@@ -94,6 +94,7 @@ class Worker {
   stats::Counters& counters(RailId id) { return sweep_.counters[id]; }
   // Milliseconds for which the process has been running, as of the last tick.
   uint64_t now_ms() const { return now_ms_; }
+  uint64_t tick_length_ms() const { return tick_length_ms_; }  // of the latest
 
   // These need no lock.
   wire::WorkerId id() const { return id_; }
@@ -166,6 +167,7 @@ class Worker {
   bool started_ = false;
   bool uses_spare_ = false;
   uint64_t clock_at_tick_ms_;
+  uint64_t tick_length_ms_ = 0;
   std::atomic<uint64_t> clock_at_look_ms_;
 };
 
