@@ -102,8 +102,16 @@ void Courier::send(const wire::Message& message) {
   pump();
 }
 
+// To send again behind copies that are still in flight would only add to them. So a carrier owes
+// its repeat until it is clear, which at the moment of a tick, with its pings, it may never be.
 void Courier::pump() {
   if (peer_.is_over()) return;
+  RailSet clear;
+  for (const RailId rail : owe_repeat_) {
+    clear.set(rail, way({rail, role_}).in_flight() < kFewInFlight);
+    owe_repeat_.set(rail, !clear.has(rail));
+  }
+  if (!clear.empty()) channel_.repeat(clear, peer_.worker().now_ms());
   for (const RailId rail : carriers_)
     while (way({rail, role_}).has_room()) {
       const wire::Message* message = channel_.next(rail);
@@ -184,19 +192,13 @@ void Courier::acknowledge(const wire::Message& message, PortId port, uint64_t no
   channel_.acknowledge(message.acknowledged, now_ms);
 }
 
-// To send again behind copies that are still in flight would only add to them.
 void Courier::tick() {
   const uint64_t now_ms = peer_.worker().now_ms();
   if (channel_.take_debt_of_acknowledgement())
     for (const RailId rail : carriers_)
       if (way({rail, role_}).in_flight() < kFewInFlight) answer({rail, role_}, {wire::Probe::pong});
-  if (channel_.phase(now_ms, peer_.worker().timing().round_ms) ==
-      control::Channel::Phase::overdue) {
-    RailSet idle;
-    for (const RailId rail : carriers_)
-      idle.set(rail, way({rail, role_}).in_flight() < kFewInFlight);
-    channel_.repeat(idle, now_ms);
-  }
+  if (channel_.phase(now_ms, peer_.worker().timing().round_ms) == control::Channel::Phase::overdue)
+    owe_repeat_ = carriers_;
   pump();
 }
 

@@ -1,6 +1,7 @@
 // Faults of rails, endpoints and peers, mixed at random with comms that begin and end.
 #include <rdma/fi_errno.h>
 
+#include <map>
 #include <set>
 
 #include "tests/faults/cluster.h"
@@ -257,13 +258,10 @@ class Chaos {
   std::string story_;
 };
 
-}  // namespace
-
-TEST_CASE("No mix of faults gives a wrong byte, a hang or a late write", "[chaos]") {
-  const SimSetting nics("NICS", failover() ? "32" : "4");
+// Returns what runs one seed.
+auto prepare_chaos() {
   Job(2).add(0, 1, {{1}}, {}).stream.run();
-  const std::string baseline = live_objects_at_rest();
-  const uint64_t seeds = for_each_seed(200, [&](uint64_t seed) {
+  return [baseline = live_objects_at_rest()](uint64_t seed) {
     const SimSetting refusals("REFUSE", std::to_string(seed % 3 * 15));
     const SimSetting delay("DELAY", std::to_string(4 << seed % 5));
     {
@@ -275,8 +273,27 @@ TEST_CASE("No mix of faults gives a wrong byte, a hang or a late write", "[chaos
       }
     }
     if (live_objects() != baseline) fail(live_objects() + " are left, not " + baseline);
-  });
-  CHECK(seeds > 0);
+  };
+}
+
+}  // namespace
+
+TEST_CASE("No mix of faults gives a wrong byte, a hang or a late write", "[chaos]") {
+  const SimSetting nics("NICS", failover() ? "32" : "4");
+  CHECK(for_each_seed(200, prepare_chaos()) > 0);
+}
+
+TEST_CASE("Some rare mixes of faults end well", "[chaos][failover]") {
+  const SimSetting nics("NICS", "32");
+  const auto run = prepare_chaos();
+  const std::map<uint64_t, const char*> mixes{
+      {6174, "no rail works, but a stray message gets through"},
+      {39019, "a session is given up late, and its ticks are long"},
+      {50430, "the last carrier has pings in flight whenever a repeat is due"}};
+  for (const auto& mix : mixes) {
+    INFO("seed " << mix.first << ": " << mix.second);
+    CHECK_NOTHROW(run(mix.first));
+  }
 }
 
 }  // namespace weft::test

@@ -244,9 +244,7 @@ TEST_CASE("A sender that outlasts its receiver's close hears of it promptly",
     Flow& flow = job.connect(0, 1);
     job.warm_up();
     // The receiver closes while a send that it has is still unconfirmed.
-    add_round(flow);
-    for (int steps = 0; steps < 100; ++steps) flow.stream.receiver.step();
-    SIM(detain_write)(WEFT_SIM_AFTER_LANDING);
+    send_detained(job, flow, WEFT_SIM_ACKNOWLEDGEMENT, false);
     job.run_until([&] { return flow.stream.receiver.done(); });
     close_end(flow.stream.receiver, flow.link.receive);
     job.spin(100);

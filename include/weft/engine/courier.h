@@ -100,6 +100,7 @@ class Courier {
   const Role role_;   // of the endpoints that carry numbered messages
   RailSet carriers_;  // their rails
   RailSet failed_;    // by the latest news of each
+  RailSet owe_repeat_;
   control::Channel channel_;
   std::array<Way, size_t{2} * kMaxRails> ways_;
 };
