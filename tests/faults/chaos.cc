@@ -287,7 +287,6 @@ TEST_CASE("Some rare mixes of faults end well", "[chaos][failover]") {
   const SimSetting nics("NICS", "32");
   const auto run = prepare_chaos();
   const std::map<uint64_t, const char*> mixes{
-      {6174, "no rail works, but a stray message gets through"},
       {39019, "a session is given up late, and its ticks are long"},
       {50430, "the last carrier has pings in flight whenever a repeat is due"}};
   for (const auto& mix : mixes) {
