@@ -18,6 +18,7 @@ Liveness::Verdict Liveness::tick(const Sight& sight) {
     heard_at_ms_ = rail_heard_at_ms_ = sight.now_ms;
     fruitless_failures_ = 0;
   }
+  if (std::exchange(rail_answered_, false) && !sight.owes_writes) rail_heard_at_ms_ = sight.now_ms;
   if (sight.in_use) in_use_at_ms_ = sight.now_ms;
   if (sight.now_ms - sight.waiting_since_ms >= timing_.round_ms) {
     phase_ = Phase::stalled;
@@ -35,10 +36,11 @@ Liveness::Verdict Liveness::judge_stall(const Sight& sight) {
   const uint64_t silence_ms = sight.now_ms - heard_at_ms_;
   if (sight.unreachable && silence_ms >= kUnreachableMs) return Verdict::unreachable;
   if (timing_.peer_timeout_ms != 0 && silence_ms >= timing_.peer_timeout_ms) return Verdict::silent;
-  // A rail is blamed only in rounds that the peer answers, and a stray message need not be one.
+  // Recovery needs the peer's answers, so where only a stray message gets through it could crawl
+  // on.
   if (timing_.failover && timing_.peer_timeout_ms != 0 &&
       sight.now_ms >= rail_heard_at_ms_ + timing_.peer_timeout_ms + 2 * timing_.round_ms)
-    return Verdict::rails_silent;
+    return Verdict::stuck;
   if (sight.now_ms < pinged_at_ms_ + timing_.round_ms) return Verdict::none;
   pinged_at_ms_ = sight.now_ms;
   const bool answered = std::exchange(messages_at_ping_, messages_) != messages_;

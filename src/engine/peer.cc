@@ -157,7 +157,7 @@ void Peer::on_probe(const wire::Probe& probe, PortId port) {
     if (port.role == courier_.carrier_role())  // a fence, too, gives up an address
       condemn(network_fault(port.rail, "its endpoint has closed, and another has the address"));
   } else if (probe.subject.rail != wire::Subject::kNoRail) {
-    if (probe.role == wire::Probe::pong) liveness_.hear_rail(worker_.now_ms());
+    if (probe.role == wire::Probe::pong) liveness_.hear_rail();
     links_.on_probe(probe);
   } else if (probe.role == wire::Probe::ping) {
     courier_.answer(port, {.role = wire::Probe::pong, .pinged_at_ms = probe.pinged_at_ms});
@@ -199,12 +199,13 @@ void Peer::tick(uint64_t waiting_since_ms, size_t closed_comms) {
                       .data_moved = data_moved,
                       .has_rail = !links_.usable().empty() || !was_greeted(),
                       .unreachable = !courier_.failed_carriers().empty() &&
-                                     (useless & courier_.carriers()) == courier_.carriers()});
+                                     (useless & courier_.carriers()) == courier_.carriers(),
+                      .owes_writes = links_.owes_writes()});
   const RailId first{0};
   switch (verdict) {
     case Verdict::unreachable: return lose(first, "no rail reaches the peer: " + last_error_);
-    case Verdict::silent: return lose_to_silence(first, "");
-    case Verdict::rails_silent: return lose_to_silence(first, " on any rail that carries data");
+    case Verdict::silent: return time_out(first, "no answer");
+    case Verdict::stuck: return time_out(first, "no progress on any rail");
     case Verdict::no_rail:
       return condemn(network_fault(first, "no rail is left that carries data to the peer"));
     case Verdict::abandoned: return condemn(network_fault(first, "no answer"));
@@ -240,11 +241,12 @@ void Peer::lose(RailId rail, const std::string& cause) {
 }
 
 void Peer::lose_silent_rail(RailId rail) {
-  lose_to_silence(rail, liveness_.answered_lately(worker_.now_ms()) ? " on this rail alone" : "");
+  const bool only_this_rail = liveness_.answered_lately(worker_.now_ms());
+  time_out(rail, only_this_rail ? "no answer on this rail alone" : "no answer");
 }
 
-void Peer::lose_to_silence(RailId rail, const char* where) {
-  condemn(network_fault(rail, format("no answer%s for %ld s (OFI_NCCL_PEER_TIMEOUT)", where,
+void Peer::time_out(RailId rail, const char* what) {
+  condemn(network_fault(rail, format("%s for %ld s (OFI_NCCL_PEER_TIMEOUT)", what,
                                      static_cast<long>(worker_.settings().peer_timeout_s))));
   // Nothing can still be in flight after so long.
   for_each_comm([&](Comm& comm) {

@@ -55,8 +55,9 @@ void Loopback::copy(Request& request, Buffer to, const void* from, const memory:
   start_copies();
 }
 
-// A copy needs nothing from the peer, but a rail that reaches it is the likeliest to work. One that
-// has failed a copy comes last, so that every rail gets its turn before the comm gives up.
+// A copy needs nothing from the peer, but a rail that reaches it is the likeliest to work. While
+// copies fail, the rails that failed one come last, so that every rail gets its turn before the
+// comm gives up.
 void Loopback::start_copies() {
   engine::Worker& worker = comm_.worker();
   if (unstarted_.empty() || comm_.has_failed()) return;
@@ -81,7 +82,7 @@ void Loopback::finish(OwnRead& read) {
     --request.pending;
   } else {
     failing_since_ms_.reset();
-    failed_copies_.set(read.rail, false);
+    failed_copies_ = {};
     placed(read.rail);
     owner_.copied(request);
   }

@@ -153,19 +153,24 @@ TEST_CASE("Liveness goes from any phase to the one that a tick finds") {
   }
 }
 
-TEST_CASE("With failover, stray messages do not excuse rails that never answer") {
+TEST_CASE("With failover, only an idle wait is excused, and only by a rail's answers") {
   const bool a_rail_answers = GENERATE(false, true);
+  const bool owes_writes = GENERATE(false, true);
+  CAPTURE(a_rail_answers, owes_writes);
   const Timing timing(Settings{}, true);
   Liveness liveness(timing, kStartMs);
   Verdict verdict = none;
   uint64_t elapsed_ms = 0;
   while (verdict <= ping && elapsed_ms < kEndMs) {
     if (elapsed_ms % 50'000 == 0) liveness.hear_message(kStartMs + elapsed_ms);
-    if (elapsed_ms % 50'000 == 0 && a_rail_answers) liveness.hear_rail(kStartMs + elapsed_ms);
-    verdict = liveness.tick(sight_of(kWaits, elapsed_ms += kTickMs));
+    if (elapsed_ms % 50'000 == 0 && a_rail_answers) liveness.hear_rail();
+    Sight sight = sight_of(kWaits, elapsed_ms += kTickMs);
+    sight.owes_writes = owes_writes;
+    verdict = liveness.tick(sight);
   }
-  CHECK((verdict == rails_silent) == !a_rail_answers);
-  CHECK(elapsed_ms == (a_rail_answers ? kEndMs : 61'000));
+  const bool is_excused = a_rail_answers && !owes_writes;
+  CHECK((verdict == stuck) == !is_excused);
+  CHECK(elapsed_ms == (is_excused ? kEndMs : 61'000));
 }
 
 TEST_CASE("Short spells without a rail do not add up") {

@@ -24,17 +24,10 @@ class Liveness {
     bool data_moved = false;
     bool has_rail = true;      // that carries data
     bool unreachable = false;  // messages have failed, on every rail that is not known to be down
+    bool owes_writes = false;  // some of ours have not ended, or await a fence
   };
 
-  enum class Verdict : uint8_t {
-    none,
-    ping,
-    silent,
-    rails_silent,
-    unreachable,
-    no_rail,
-    abandoned
-  };
+  enum class Verdict : uint8_t { none, ping, silent, stuck, unreachable, no_rail, abandoned };
 
   Liveness(const Timing& timing, uint64_t now_ms)
       : timing_(timing),
@@ -47,7 +40,7 @@ class Liveness {
     heard_at_ms_ = message_at_ms_ = now_ms;
     ++messages_;
   }
-  void hear_rail(uint64_t now_ms) { rail_heard_at_ms_ = now_ms; }  // a pong for a data endpoint
+  void hear_rail() { rail_answered_ = true; }  // a pong for a data endpoint
   Verdict tick(const Sight& sight);
 
   // A write has failed and left no rail up. True once that has happened too often, with none
@@ -64,8 +57,9 @@ class Liveness {
 
   const Timing& timing_;
   Phase phase_ = Phase::working;
-  uint64_t heard_at_ms_;       // in any way; or when we began to listen
-  uint64_t rail_heard_at_ms_;  // likewise, but only data and the pongs of rails count
+  uint64_t heard_at_ms_;  // in any way; or when we began to listen
+  uint64_t
+      rail_heard_at_ms_;  // likewise, but only data counts, or a rail's pong if we owe no write
   uint64_t message_at_ms_;
   uint64_t in_use_at_ms_;
   uint64_t pinged_at_ms_ = 0;
@@ -73,6 +67,7 @@ class Liveness {
   uint64_t messages_at_ping_ = 0;
   uint64_t barren_ms_ = 0;  // of rounds in which the peer answered and no rail was up
   uint32_t fruitless_failures_ = 0;
+  bool rail_answered_ = false;  // since the last tick
 };
 
 }  // namespace weft::control

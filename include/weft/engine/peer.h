@@ -77,7 +77,7 @@ class Peer : public Listed<> {  // among those that may be over
   int waiting_listeners = 0;  // that hold a call from it
 
  private:
-  void lose_to_silence(RailId rail, const char* where);
+  void time_out(RailId rail, const char* what);
   uint64_t outstanding() const { return links_.outstanding() + courier_.outstanding(); }
   void send_hello();
   void dispatch(const wire::Message& message, PortId port);

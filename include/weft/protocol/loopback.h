@@ -68,7 +68,7 @@ class Loopback {
   uint32_t open_ = 0;
   uint32_t turn_ = 0;
   std::optional<uint64_t> failing_since_ms_;  // every copy has
-  RailSet failed_copies_;                     // each rail whose latest did
+  RailSet failed_copies_;                     // since then
   uint64_t messages_heard_ = 0;
   struct Posted {
     uint32_t count = 0;
