@@ -63,19 +63,16 @@ Owned<fi_info> make_hints(const std::string& provider, Protocol protocol, bool g
   // to keep its locks for what a domain's endpoints share.
   hints->domain_attr->threading = query.fabric ? FI_THREAD_COMPLETION : FI_THREAD_SAFE;
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  hints->domain_attr->cq_data_size = sizeof(uint32_t);
   if (protocol == Protocol::rdma) {
     hints->caps |= FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-    hints->domain_attr->cq_data_size = sizeof(uint32_t);
   } else {
     hints->caps |= FI_TAGGED;
     hints->domain_attr->mr_mode |= FI_MR_ENDPOINT;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     // rxm ignores the completion level of a send, and takes the endpoint's. Native tcp does the
     // reverse.
-    if (traits_of(provider).sockets) {
-      hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
-      hints->domain_attr->cq_data_size = sizeof(uint32_t);
-    }
+    if (traits_of(provider).sockets) hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
   }
   if (gpu) {
     hints->caps |= FI_HMEM | FI_RMA | FI_READ | FI_REMOTE_READ;  // the flush is a read

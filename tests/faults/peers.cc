@@ -1,6 +1,7 @@
 // Peers that die, freeze, idle or leave, and communicators that abort. The peers are real
 // processes, so all of this runs on tcp as well as on the simulator.
 #include <netinet/in.h>
+#include <rdma/fi_errno.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -104,6 +105,28 @@ TEST_CASE("A killed peer fails a waiting receive or send, for good", "[dead]") {
     CHECK(works(bystander));
     check_error_line(peer, we_send ? "send" : "receiv");
   }
+}
+
+TEST_CASE("No message passes for an earlier one that failed", "[dead][sim][sendrecv]") {
+  Context here, there(0, 1);
+  const Link link = open_link({here, 0}, {there, 0});
+  Stream stream(link, {{100}, {100}}, {.window = 2});
+  stream.run();
+  stream.receiver.add_rounds(1);
+  for (int i = 0; i < 100; ++i) stream.receiver.step();
+
+  // Both are posted before the sender polls, and so before it hears of the first one's failure.
+  SIM(fail_call)(WEFT_SIM_SEND, 1, FI_ENOMEM);
+  stream.sender.add_rounds(1);
+  stream.sender.step();
+  REQUIRE(stream.sender.posted() == 4);
+  const auto both_failed = [&] {
+    stream.sender.step();
+    stream.receiver.step();
+    return stream.sender.failed() && stream.receiver.failed();
+  };
+  CHECK(seconds_until(both_failed, kPromptS, kInProcess) <= kPromptS);
+  CHECK(stream.receiver.completed() == 2);
 }
 
 TEST_CASE("A peer killed in mid-transfer fails the survivor", "[dead]") {

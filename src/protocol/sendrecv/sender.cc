@@ -2,13 +2,11 @@
 
 namespace weft::sendrecv {
 
-// A socket can be reset and made again without a word, so there each message carries its position.
 Sender::Sender(Shared& shared, engine::Peer& peer, wire::CommId id, engine::Habits habits)
     : protocol::Sender(peer, id, habits, shared.sends),
       shared_(shared),
       link_(peer.links()[RailId(0)]),
-      on_sockets_(worker_.capabilities().on_sockets()),
-      flags_(FI_COMPLETION | (on_sockets_ ? FI_REMOTE_CQ_DATA : 0)) {}
+      on_sockets_(worker_.capabilities().on_sockets()) {}
 
 bool Sender::take_offer(const wire::Offer& accepted) {
   const auto offer = accepted.as<ReceiversOffer>();
@@ -25,8 +23,9 @@ bool Sender::take_offer(const wire::Offer& accepted) {
   send.descriptor = buffer.handle->region->descriptors[0];
   send.message.tag = fabric_tag(tag_base_, tag);
   send.flags = flags_;
+  // A send can fail, or a socket be reset, while later ones go through. They must not pass for it.
+  send.message.data = sent_;
   if (on_sockets_) {
-    send.message.data = sent_;
     // An early message may wait long for its receive, and so would its confirmation.
     if (link_.data.socket.unconfirmed.add(buffer.bytes) && has_credit()) [[unlikely]] {
       link_.data.socket.unconfirmed.await(&send);

@@ -34,7 +34,7 @@ class Sender final : public protocol::Sender {
   const bool on_sockets_;
   OneTag one_tag_;
   uint64_t tag_base_ = 0;
-  uint64_t flags_;
+  uint64_t flags_ = FI_COMPLETION | FI_REMOTE_CQ_DATA;
   EarlyLimits early_{};
   uint32_t sent_ = wire::kFirstSequence;
   uint32_t credited_ = wire::kFirstSequence;
