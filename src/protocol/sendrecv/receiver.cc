@@ -21,17 +21,18 @@ Receiver::Receiver(Shared& shared, engine::Peer& peer, wire::CommId id, engine::
       announce_at_(posted_ + credit_interval(offer_.early)) {}
 
 void Receiver::refresh() {
-  allow_plain_calls(one_tag_.holds() && held_count_ == 0 && !sender_waits_);
+  allow_plain_calls(tags_.are_one() && held_count_ == 0 && !sender_waits_);
 }
 
 // Posting.
 
-[[gnu::always_inline]] inline Receive& Receiver::prepare(Request& following, Buffer buffer,
-                                                         int tag) {
+[[gnu::always_inline]] inline Receive& Receiver::prepare(Request& following, Buffer buffer, int tag,
+                                                         uint32_t turn) {
   auto& receive = begin_request<Receive>(requests_, following, buffer.handle, 1);
   receive.local = {buffer.data, buffer.bytes};
   receive.descriptor = buffer.handle->region->descriptors[0];
   receive.message.tag = fabric_tag(tag_base_, tag);
+  receive.turn = turn;
   return receive;
 }
 
@@ -53,11 +54,11 @@ Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle
                          void** request) noexcept {
   if (!worker_.lock.try_lock()) return wait_then_receive(data, bytes, tag, handle, request);
   Request* const following = requests_.plain_following();
-  if (!is_plain(data, bytes, handle) || tag != one_tag_.tag() || !following ||
+  if (!is_plain(data, bytes, handle) || tag != tags_.first() || !following ||
       open_ >= kMaxReceives || !allowance_.has_spare(1) || path_.is_blocked()) [[unlikely]]
     return receive_generally(data, bytes, tag, handle, request);
-  Receive& receive =
-      prepare(*following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle}, tag);
+  Receive& receive = prepare(
+      *following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle}, tag, posted_);
   *request = static_cast<Request*>(&receive);
   post(receive);
   return must_announce(receive.local.iov_len) ? finish_with_credit() : finish_plain_call();
@@ -73,8 +74,8 @@ Status Receiver::receive(void* data, size_t bytes, int tag, const memory::Handle
 }
 
 Request* Receiver::try_receive(std::span<const Buffer> buffers, const int* tags) {
-  Receive& receive = prepare(*requests_.find_following(), buffers[0], tags[0]);
-  one_tag_.holds_with(tags[0]);
+  const uint32_t turn = tags_.take_turn(tags[0], posted_ + held_count_);
+  Receive& receive = prepare(*requests_.find_following(), buffers[0], tags[0], turn);
   if (held_count_ != 0 || path_.is_blocked() || !allowance_.has_spare(1)) {
     if (!allowance_.has_spare(1)) receiving_.note_budget_used_up();
     held_[(posted_ + held_count_++) % kMaxReceives] = &receive;
@@ -93,7 +94,7 @@ bool Receiver::held_is_wanted() const {
   if (peer_closed_ || peer_.doom()) return true;  // it can ask no more
   if (sender_waits_ && wire::precedes(posted_, wanted_)) return true;
   bool has_other_tags = false;
-  if (!one_tag_.holds())
+  if (!tags_.are_one())
     requests_.for_each([&](const Request& request) {
       has_other_tags |= request.pending != 0 && static_cast<const Receive&>(request).message.tag !=
                                                     held_[posted_ % kMaxReceives]->message.tag;
@@ -155,8 +156,8 @@ void Receiver::announce() {
     refresh();
   }
   const uint32_t room = rooms_[(posted_ - 1) % kMaxReceives];
-  const Credit credit{id(), taken, accepted, one_tag_.tag(), one_tag_.holds() ? room : UINT32_MAX};
-  for (uint32_t age = std::min<uint32_t>(open_, kMaxReceives); age > 1 && one_tag_.holds(); --age)
+  const Credit credit{id(), taken, accepted, tags_.first(), tags_.are_one() ? room : UINT32_MAX};
+  for (uint32_t age = std::min<uint32_t>(open_, kMaxReceives); age > 1 && tags_.are_one(); --age)
     if (rooms_[(posted_ - age) % kMaxReceives] != room)
       return peer_.send(UnevenCredit{credit, rooms_});
   peer_.send(credit);
@@ -208,7 +209,7 @@ inline void Receiver::finish(Receive& receive, uint32_t bytes) {
 
 inline void Receiver::completed(Receive& receive, const fabric::Completion& completion) {
   if (closed_ || completion.len > receive.local.iov_len ||
-      (completion.flags & FI_REMOTE_CQ_DATA && completion.data != receive.position)) [[unlikely]]
+      (completion.flags & FI_REMOTE_CQ_DATA && completion.data != receive.turn)) [[unlikely]]
     return completed_unusually(receive, completion);
   finish(receive, completion.len);
 }
@@ -218,7 +219,6 @@ inline void Receiver::completed(Receive& receive, const fabric::Completion& comp
   if (&receive == sink_) return sink_ended(true);
   // Not every provider reports truncation as an error.
   if (completion.len > receive.local.iov_len) return failed(receive, {FI_ETRUNC, {}});
-  if (!one_tag_.holds()) return finish(receive, completion.len);
   failed(receive, {FI_ECONNRESET, "a message was lost, and a later one came in its place"});
 }
 

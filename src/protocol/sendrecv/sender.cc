@@ -16,15 +16,15 @@ bool Sender::take_offer(const wire::Offer& accepted) {
   return offer.receiver < kMaxReceivers && early_.messages <= kMostEarlyMessages;
 }
 
-[[gnu::always_inline]] inline Send& Sender::prepare(Request& following, Buffer buffer, int tag) {
+[[gnu::always_inline]] inline Send& Sender::prepare(Request& following, Buffer buffer, int tag,
+                                                    uint32_t turn) {
   Send& send = begin_send<Send>(following, buffer, 1);
   send.link = &link_;
   send.local = {buffer.data, buffer.bytes};
   send.descriptor = buffer.handle->region->descriptors[0];
   send.message.tag = fabric_tag(tag_base_, tag);
-  send.flags = flags_;
-  // A send can fail, or a socket be reset, while later ones go through. They must not pass for it.
-  send.message.data = sent_;
+  send.flags = FI_COMPLETION | FI_REMOTE_CQ_DATA;
+  send.message.data = turn;
   if (on_sockets_) {
     // An early message may wait long for its receive, and so would its confirmation.
     if (link_.data.socket.unconfirmed.add(buffer.bytes) && has_credit()) [[unlikely]] {
@@ -42,7 +42,7 @@ Status Sender::send(void* data, size_t bytes, int tag, const memory::Handle* han
                     void** request) noexcept {
   if (!worker_.lock.try_lock()) return wait_then_send(data, bytes, tag, handle, request);
   Request* const following = requests_.plain_following();
-  if (!is_plain(data, bytes, handle) || tag != one_tag_.tag() || !following) [[unlikely]]
+  if (!is_plain(data, bytes, handle) || tag != tags_.first() || !following) [[unlikely]]
     return send_generally(data, bytes, tag, handle, request);
   if (bytes <= early_.bytes) {
     if (!wire::precedes(sent_, plain_until_) || shared_.room_for_early_sends <= 0 ||
@@ -52,8 +52,8 @@ Status Sender::send(void* data, size_t bytes, int tag, const memory::Handle* han
     if (!has_credit() || bytes > room()) return send_generally(data, bytes, tag, handle, request);
     last_long_ = sent_;
   }
-  Send& send =
-      prepare(*following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle}, tag);
+  Send& send = prepare(*following, {static_cast<char*>(data), static_cast<uint32_t>(bytes), handle},
+                       tag, sent_);
   *request = static_cast<Request*>(&send);
   fabric::Endpoint::submit(send, link_.data);
   return finish_plain_call();
@@ -70,13 +70,13 @@ Request* Sender::try_send(Buffer buffer, int tag, Request& following) {
     if (!allowed || !has_room) return nullptr;
   }
   if (is_long) last_long_ = sent_;
-  if (!one_tag_.holds_with(tag)) flags_ = FI_COMPLETION;
+  const uint32_t turn = tags_.take_turn(tag, sent_);
   refresh();
-  if (has_credit() && buffer.bytes > room() && one_tag_.holds() && tag == rooms_tag_) {
+  if (has_credit() && buffer.bytes > room() && tags_.are_one() && tag == rooms_tag_) {
     too_long(buffer.bytes, room());
     return nullptr;
   }
-  Send& send = prepare(following, buffer, tag);
+  Send& send = prepare(following, buffer, tag, turn);
   fabric::Endpoint::submit(send, link_.data);
   return &send;
 }

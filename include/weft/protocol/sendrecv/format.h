@@ -4,6 +4,9 @@
 // asks.
 #pragma once
 
+#include <map>
+#include <utility>
+
 #include "weft/engine/messages.h"
 #include "weft/engine/numbers.h"
 
@@ -63,24 +66,28 @@ inline void advance(uint32_t& count, uint32_t to) {
   if (wire::precedes(count, to)) count = to;
 }
 
-// While a comm has used only one tag, which is all that NCCL gives it, the kth send meets the kth
-// receive. Then a sender can check its size against a credit, and a receiver can tell that a socket
-// has lost a message.
-class OneTag {
+// The kth send with a tag meets the kth receive with it. Each message carries that k, its turn,
+// since a send can fail, or a socket be reset, while later ones go through.
+class Tags {
  public:
-  bool holds_with(int tag) {
-    if (tag != tag_ || state_ != State::one) {
-      state_ = state_ == State::unused ? State::one : State::several;
-      tag_ = tag;
+  // While there is one tag, which is all that NCCL gives a comm, the turn is `earlier`: the count
+  // of the comm's messages. Then a sender can also check its size against a credit.
+  uint32_t take_turn(int tag, uint32_t earlier) {
+    if (state_ == State::unused || (state_ == State::one && tag == first_)) {
+      state_ = State::one;
+      first_ = tag;
+      return earlier;
     }
-    return holds();
+    if (std::exchange(state_, State::several) == State::one) turns_[first_] = earlier;
+    return turns_.try_emplace(tag, wire::kFirstSequence).first->second++;
   }
-  bool holds() const { return state_ == State::one; }
-  int tag() const { return tag_; }
+  bool are_one() const { return state_ == State::one; }
+  int first() const { return first_; }
 
  private:
   enum class State : uint8_t { unused, one, several } state_ = State::unused;
-  int tag_ = 0;
+  int first_ = 0;
+  std::map<int, uint32_t> turns_;
 };
 
 }  // namespace weft::sendrecv

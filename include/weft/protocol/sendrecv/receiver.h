@@ -18,7 +18,7 @@ class Receiver final : public protocol::Receiver {
 
  private:
   Request* try_receive(std::span<const Buffer> buffers, const int* tags) override;
-  Receive& prepare(Request& following, Buffer buffer, int tag);
+  Receive& prepare(Request& following, Buffer buffer, int tag, uint32_t turn);
   void post(Receive& receive);
   bool must_announce(uint32_t bytes) const;
   Status finish_with_credit() noexcept;
@@ -41,7 +41,7 @@ class Receiver final : public protocol::Receiver {
   engine::Link& link_;
   const ReceiversOffer offer_;
   const uint64_t tag_base_;
-  OneTag one_tag_;
+  Tags tags_;
   uint32_t posted_ = wire::kFirstSequence;
   uint32_t announce_at_;  // by when the sender will have used most of its early messages
   uint32_t last_long_ = wire::kFirstSequence;

@@ -12,11 +12,11 @@ class Sender final : public protocol::Sender {
   Status send(void* data, size_t bytes, int tag, const memory::Handle* handle,
               void** request) noexcept override;
   void catch_up() override;
-  void refresh() override { allow_plain_calls(one_tag_.holds()); }
+  void refresh() override { allow_plain_calls(tags_.are_one()); }
 
  private:
   Request* try_send(Buffer buffer, int tag, Request& following) override;
-  Send& prepare(Request& following, Buffer buffer, int tag);
+  Send& prepare(Request& following, Buffer buffer, int tag, uint32_t turn);
   bool has_credit() const { return wire::precedes(sent_, credited_); }
   bool receiver_holds_some() const { return wire::precedes(credited_, accepted_); }
   uint32_t room() const { return rooms_[sent_ & rooms_mask_]; }
@@ -32,9 +32,8 @@ class Sender final : public protocol::Sender {
   Shared& shared_;
   engine::Link& link_;
   const bool on_sockets_;
-  OneTag one_tag_;
+  Tags tags_;
   uint64_t tag_base_ = 0;
-  uint64_t flags_ = FI_COMPLETION | FI_REMOTE_CQ_DATA;
   EarlyLimits early_{};
   uint32_t sent_ = wire::kFirstSequence;
   uint32_t credited_ = wire::kFirstSequence;

@@ -27,7 +27,8 @@ struct Receive final : fabric::TaggedReceive, Request {
   void failed(const fabric::Failure& failure) override;
   void discarded() override {}
 
-  uint32_t position = 0;
+  uint32_t position = 0;  // on its comm
+  uint32_t turn = 0;      // in its tag
 };
 
 struct Shared final : engine::Protocol {
