@@ -2,6 +2,9 @@
 
 #include <set>
 
+#include <deque>
+#include <numeric>
+
 #include "tests/unit/seeded.h"
 
 namespace weft::rdma {
@@ -92,6 +95,69 @@ TEST_CASE("A slow rail gets less, and its full share once it has recovered") {
   CHECK((slow_part > kMiB / 14 && slow_part < kMiB / 9));
   CHECK(part_after(50, 1) == kMiB / 4);
   CHECK(part_after(50, 4, 1) == kMiB / 4);  // with no queue, that could be latency
+}
+
+// A sender that keeps 8 messages open and retires them in order, as NCCL does.
+class Stream {
+ public:
+  // Returns the share of the rails' capacity that it used. A rail moves `speed` KiB in a poll.
+  double run(uint32_t messages, const RailSpeeds& speed) {
+    const uint32_t began = now_;
+    for (uint32_t left = messages; left != 0; ++now_) {
+      while (open_.size() < 8) post();
+      for (const RailId rail : RailSet::first(kMaxRails)) move(rail, speed[rail] << 10);
+      for (; !open_.empty() && open_.front() == 0 && left != 0; --left) open_.pop_front();
+    }
+    const double capacity = std::accumulate(speed.begin(), speed.end(), 0.0) * 1024;
+    return static_cast<double>(messages) * kBytes / (capacity * (now_ - began));
+  }
+
+ private:
+  static constexpr uint32_t kBytes = 1 << 20;
+  struct Write {
+    uint32_t bytes, left, posted_at;
+    bool is_timed;
+    uint32_t* pending;
+  };
+
+  void post() {
+    const StripePlan plan = balance_.plan(kBytes, RailSet::first(kMaxRails));
+    uint32_t& pending = open_.emplace_back(plan.count);
+    for (uint32_t i = 0; i < plan.count; ++i) {
+      const auto [offset, bytes, rail] = plan.stripes[i];
+      balance_.posted(rail, bytes);
+      queues_[rail].push_back({bytes, bytes, now_, plan.is_timed, &pending});
+    }
+  }
+  void move(RailId rail, uint32_t bytes) {
+    for (auto& queue = queues_[rail]; bytes != 0 && !queue.empty();) {
+      Write& write = queue.front();
+      const uint32_t moved = std::min(bytes, write.left);
+      bytes -= moved;
+      if ((write.left -= moved) != 0) return;
+      balance_.ended(rail, write.bytes);
+      if (write.is_timed) balance_.time(rail, write.bytes, write.posted_at, now_);
+      --*write.pending;
+      queue.pop_front();
+    }
+  }
+
+  Balance balance_{StripeLimits(128 << 10, 1 << 30)};
+  std::array<std::deque<Write>, kMaxRails> queues_;
+  std::deque<uint32_t> open_;  // each message's unfinished writes
+  uint32_t now_ = 0;
+};
+
+TEST_CASE("A stream fills its rails, whenever one becomes slow") {
+  constexpr RailSpeeds kEven{4, 4, 4, 4}, kUneven{4, 4, 4, 1};
+  const uint32_t even_messages = GENERATE(0, 100, 200, 333);
+  CAPTURE(even_messages);
+  Stream stream;
+  if (even_messages != 0) CHECK(stream.run(even_messages, kEven) > 0.95);
+  stream.run(even_messages == 0 ? 32 : 160, kUneven);
+  CHECK(stream.run(300, kUneven) > 0.85);
+  stream.run(100, kEven);
+  CHECK(stream.run(300, kEven) > 0.97);
 }
 
 }  // namespace

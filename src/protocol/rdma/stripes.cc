@@ -112,22 +112,23 @@ RailId Balance::quietest(RailSet usable) {
   return best;
 }
 
-// Once every rail has a queue, a stripe that is shorter than those would only add a write.
+// Once every rail has a queue, a stripe that is shorter than those would only add a write. But
+// whole messages never queue on a slow rail, which then would not be found out. So some are always
+// divided.
 StripePlan Balance::plan(uint32_t bytes, RailSet usable) {
-  constexpr uint32_t kTimed = 24, kRound = 128;  // while the rails seem alike
   StripePlan plan;
   if (bytes <= limits_.whole_bytes) {
     plan.stripes[plan.count++] = {0, bytes, quietest(usable)};
     return plan;
   }
-  const bool is_timed = plans_++ % kRound < kTimed || !is_even_;
   load_.usable = usable.bits();
-  if (is_timed && plans_ % kPlansPerReview == 0) review();
+  if (plans_++ % kPlansPerReview == 0) review();
+  const bool is_timed = is_timing_;
   const auto [least, most] = std::ranges::minmax(load_.backlog);
   const uint32_t quarter = align_down(bytes / kMaxRails);
   const bool is_plain =
       is_even_ && usable == RailSet::first(kMaxRails) && bytes <= limits_.max_bytes;
-  if (is_plain && least >= bytes) {
+  if (is_plain && !is_timed && least >= bytes) {
     plan.stripes[plan.count++] = {0, bytes, quietest(usable)};
   } else if (is_plain && least == most && quarter >= std::max<uint64_t>(limits_.min_bytes, least)) {
     for (uint32_t rail = 0; rail < kMaxRails; ++rail)
@@ -136,17 +137,29 @@ StripePlan Balance::plan(uint32_t bytes, RailSet usable) {
     plan.count = kMaxRails;
   } else {
     StripeLimits limits = limits_;
-    if (is_plain) limits.min_bytes = std::max<uint64_t>(limits.min_bytes, least);
+    if (is_plain && !is_timed) limits.min_bytes = std::max<uint64_t>(limits.min_bytes, least);
     ++load_.turn;
     plan = plan_stripes(bytes, load_, limits);
   }
   plan.is_timed = is_timed;
+  if (is_timed)
+    for (uint32_t i = 0; i < plan.count; ++i) ++timed_[plan.stripes[i].rail];
   return plan;
 }
 
+// Timing goes on until every rail has had enough stripes, which takes longest for a slow one. It
+// then rests, for as long as the rails seem alike.
 [[gnu::noinline]] void Balance::review() {
-  load_.speed = speedometer_.speeds(load_.usable, kPlansPerReview);
-  is_even_ = std::ranges::count(load_.speed, load_.speed[0]) == kMaxRails;
+  constexpr uint32_t kLateReviews = 2;  // for the stripes that were still under way
+  constexpr uint32_t kRestReviews = 14;
+  if (is_timing_) rested_ = 0;
+  if (rested_ <= kLateReviews) {
+    load_.speed = speedometer_.speeds(load_.usable, kPlansPerReview);
+    is_even_ = std::ranges::count(load_.speed, load_.speed[0]) == kMaxRails;
+  }
+  if (rested_++ == kRestReviews) timed_ = {};
+  is_timing_ = !is_even_;
+  for (const RailId rail : RailSet(load_.usable)) is_timing_ |= timed_[rail] < kSamples;
 }
 
 }  // namespace weft::rdma

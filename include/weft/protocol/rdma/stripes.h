@@ -78,6 +78,9 @@ class Balance {
   const StripeLimits limits_;
   RailLoad load_{};
   uint32_t plans_ = 0;
+  uint32_t rested_ = 0;                      // reviews since the last that found it timing
+  std::array<uint64_t, kMaxRails> timed_{};  // stripes, since its last rest
+  bool is_timing_ = true;
   bool is_even_ = true;  // in speed
   Speedometer speedometer_;
 };
