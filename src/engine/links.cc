@@ -314,12 +314,6 @@ uint64_t Links::outstanding() const {
   return total;
 }
 
-bool Links::owes_writes() const {
-  for (const RailId rail : all_)
-    if (states_[rail]->health.phase() == Phase::asking) return true;
-  return outstanding() != 0;
-}
-
 void Links::add_counters(stats::Counters& counters) const {
   for (const RailId rail : all_) {
     (peer_.dials() ? counters.bytes_sent : counters.bytes_received) += links_[rail].bytes;

@@ -177,7 +177,7 @@ void Peer::rail_closed(RailId rail) {
 
 // Losing it.
 
-void Peer::tick(uint64_t waiting_since_ms, size_t closed_comms) {
+void Peer::tick(uint64_t waiting_since_ms, size_t closed_comms, bool has_lost_writes) {
   constexpr uint64_t kLandingMs = 1000;  // for what still waits to be posted to a lost peer
   const uint64_t now_ms = worker_.now_ms();
   const bool data_moved = links_.count();
@@ -200,7 +200,7 @@ void Peer::tick(uint64_t waiting_since_ms, size_t closed_comms) {
                       .has_rail = !links_.usable().empty() || !was_greeted(),
                       .unreachable = !courier_.failed_carriers().empty() &&
                                      (useless & courier_.carriers()) == courier_.carriers(),
-                      .owes_writes = links_.owes_writes()});
+                      .owes_writes = has_lost_writes || links_.outstanding() != 0});
   const RailId first{0};
   switch (verdict) {
     case Verdict::unreachable: return lose(first, "no rail reaches the peer: " + last_error_);

@@ -24,7 +24,7 @@ class Liveness {
     bool data_moved = false;
     bool has_rail = true;      // that carries data
     bool unreachable = false;  // messages have failed, on every rail that is not known to be down
-    bool owes_writes = false;  // some of ours have not ended, or await a fence
+    bool owes_writes = false;  // some of ours have not ended, or must be made again
   };
 
   enum class Verdict : uint8_t { none, ping, silent, stuck, unreachable, no_rail, abandoned };

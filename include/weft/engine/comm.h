@@ -76,8 +76,9 @@ class Comm : public Listed<Deferred>, public Listed<Finished> {
   virtual void catch_up() {}  // before the poll that follows Worker::defer
 
   // With failover on.
-  virtual void rail_closed(RailId /*rail*/) {}  // ours
-  virtual void repair(RailId /*rail*/) {}       // the peer's, and our writes to it have ended
+  virtual void rail_closed(RailId /*rail*/) {}            // ours
+  virtual bool has_lost_writes() const { return false; }  // that failover has yet to mend
+  virtual void repair(RailId /*rail*/) {}  // the peer's, and our writes to it have ended
 
  protected:
   virtual wire::Offer offer() const = 0;

@@ -56,7 +56,6 @@ class Links : public Listed<> {  // among those that wait for writes to end
   RailSet in_trouble() const;
   void add_counters(stats::Counters& counters) const;
   uint64_t outstanding() const;
-  bool owes_writes() const;
   void cancel_waiting();
   void disconnect_all(bool may_remove_addresses);
 

@@ -42,7 +42,7 @@ class Peer : public Listed<> {  // among those that may be over
   }
 
   // After its comms' ticks.
-  void tick(uint64_t waiting_since_ms, size_t closed_comms);
+  void tick(uint64_t waiting_since_ms, size_t closed_comms, bool has_lost_writes);
   void rail_closed(RailId rail);
   void tell_news(RailId rail);
 

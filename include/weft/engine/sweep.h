@@ -28,6 +28,7 @@ class Sweep {
     std::optional<wire::CommId> last_comm;
     uint64_t waiting_since_ms;
     size_t closed_comms;
+    bool has_lost_writes;
     stats::PeerRecord record;
   };
 

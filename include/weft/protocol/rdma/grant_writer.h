@@ -18,6 +18,7 @@ class GrantWriter {
   bool is_ready() const { return path_ != nullptr && !has_strays_; }
   // Writes that failed and were never fenced. One could still land on a later grant.
   bool has_strays() const { return has_strays_; }
+  bool has_lost() const { return !in_doubt_.empty() || !unsent_.empty(); }
   uint32_t staged() const { return staged_ ? staged_->local.iov_len / sizeof(Grant) : 0; }
   bool has_staged() const { return staged_ != nullptr; }
 

@@ -32,6 +32,7 @@ class Ledger {
   void repair(RailId rail);
   bool on_verdict(const Verdict& verdict);  // false if nobody asked for it
   Piece* take_lacking() { return static_cast<Piece*>(lacking_.pop()); }
+  bool is_settled() const { return in_doubt_.empty() && asked_.empty() && lacking_.empty(); }
   void settle_all();  // the receiver has everything that it granted
 
  private:

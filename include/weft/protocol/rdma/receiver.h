@@ -49,6 +49,7 @@ class Receiver final : public protocol::Receiver {
   void on_peer_closed() override { abandon_grants(); }
   uint32_t last_word() const override { return grants_.has_strays(); }
   void on_tick() override;
+  bool has_lost_writes() const override { return grants_.has_lost(); }
   bool is_mending() const override;
   void describe(const Request* request, engine::Wait& wait) const override;
 

@@ -52,6 +52,7 @@ class Sender final : public protocol::Sender {
   void on_message(const wire::Message& message) override;
   void on_leave(SlotId slot);
   void on_bye(uint32_t last_word) override;
+  bool has_lost_writes() const override { return ledger_ && !ledger_->is_settled(); }
   bool is_mending() const override { return has_all_arrived_ && watches_ == 0; }
   void describe(const Request* request, engine::Wait& wait) const override;
 
