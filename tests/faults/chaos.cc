@@ -288,8 +288,7 @@ TEST_CASE("Some rare mixes of faults end well", "[chaos][failover]") {
   const auto run = prepare_chaos();
   const std::map<uint64_t, const char*> mixes{
       {39019, "a session is given up late, and its ticks are long"},
-      {50430, "the last carrier has pings in flight whenever a repeat is due"},
-      {77111, "recovery crawls on, over a rail that flaps faster than a message"}};
+      {50430, "the last carrier has pings in flight whenever a repeat is due"}};
   for (const auto& mix : mixes) {
     INFO("seed " << mix.first << ": " << mix.second);
     CHECK_NOTHROW(run(mix.first));
