@@ -122,18 +122,22 @@ TEST_CASE("Without failover, a failed rail's error names the setting",
 TEST_CASE("Traffic survives any one rail, wherever and however it fails", "[rails][failover]") {
   uint64_t seed = 0;
   uint64_t late_pieces = 0;
-  for (const WeftSimFault how : {WEFT_SIM_ERRORS, WEFT_SIM_SILENT}) {
-    for (int rail = 0; rail < kRails; ++rail) {
-      for (const auto& [rank, other] : {std::pair{0, kAll}, {1, kAll}, {0, 1}}) {
-        Duplex job(++seed);
-        SIM(kill_rail)(rail, rank, other, how);
-        const bool intact = job.finishes();
-        INFO("rail " << rail << " between " << rank << " and " << other << ", fault " << how << "\n"
-                     << whole_log());
-        CHECK(intact);
-        // One line for each of the two ranks at most.
-        CHECK((warnings().size() == 1 || warnings().size() == 2));
-        late_pieces += SIM(count)(WEFT_SIM_LATE_WRITES) + SIM(count)(WEFT_SIM_STRAY_WRITES);
+  // Few faults catch a piece in the fabric, so it may take more than one pass.
+  for (int pass = 0; pass < 8 && late_pieces == 0; ++pass) {
+    for (const WeftSimFault how : {WEFT_SIM_ERRORS, WEFT_SIM_SILENT}) {
+      for (int rail = 0; rail < kRails; ++rail) {
+        for (const auto& [rank, other] : {std::pair{0, kAll}, {1, kAll}, {0, 1}}) {
+          Duplex job(++seed);
+          SIM(kill_rail)(rail, rank, other, how);
+          const bool intact = job.finishes();
+          INFO("rail " << rail << " between " << rank << " and " << other << ", fault " << how
+                       << "\n"
+                       << whole_log());
+          CHECK(intact);
+          // One line for each of the two ranks at most.
+          CHECK((warnings().size() == 1 || warnings().size() == 2));
+          late_pieces += SIM(count)(WEFT_SIM_LATE_WRITES) + SIM(count)(WEFT_SIM_STRAY_WRITES);
+        }
       }
     }
   }
