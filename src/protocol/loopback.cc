@@ -81,8 +81,10 @@ void Loopback::finish(OwnRead& read) {
     flushed_[read.rail] = std::max(flushed_[read.rail], read.covers);
     --request.pending;
   } else {
-    failing_since_ms_.reset();
-    failed_copies_ = {};
+    if (read.failures != 0 && --failing_ == 0) {
+      failing_since_ms_.reset();
+      failed_copies_ = {};
+    }
     placed(read.rail);
     owner_.copied(request);
   }
@@ -119,6 +121,7 @@ void Loopback::rail_closed(RailId rail) {
     unstarted_.push(read);
     failed_copies_.set(rail);
     if (!failing_since_ms_) failing_since_ms_ = posted_[rail].at_ms;
+    failing_ += read.failures == 0;
     if (++read.failures > kMostAttempts) give_up(kCannotCopy, rail);
   });
   start_copies();

@@ -67,7 +67,8 @@ class Loopback {
   Pool<OwnRead>& reads_;
   uint32_t open_ = 0;
   uint32_t turn_ = 0;
-  std::optional<uint64_t> failing_since_ms_;  // every copy has
+  uint32_t failing_ = 0;                      // copies that have failed, and are being made again
+  std::optional<uint64_t> failing_since_ms_;  // there have been some
   RailSet failed_copies_;                     // since then
   uint64_t messages_heard_ = 0;
   struct Posted {
